@@ -1,0 +1,3 @@
+from gpify_ros.entry import command_line
+
+command_line()

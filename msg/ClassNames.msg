@@ -1,0 +1,3 @@
+# The classes of a model, in the order of `class_id` and `class_confidences`.
+string model_id
+string[] names
