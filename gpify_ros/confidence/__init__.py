@@ -1,0 +1,1 @@
+"""Maths on features: the flow, GPify, and how both are fitted."""

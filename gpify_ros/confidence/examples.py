@@ -1,0 +1,68 @@
+"""The labelled features that a scorer is fitted on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gpify_ros.confidence.evidence import MIN_PER_CLASS
+from gpify_ros.errors import InputError
+
+
+@dataclass(frozen=True)
+class Examples:
+    features: Tensor
+    """`(photos, views, dim)`. View 0 is the photo itself, and the others are augmented copies."""
+    labels: Tensor
+    classes: int
+    logits: Tensor | None = None
+    """The user's own classifier. Without it the scorer's head classifies."""
+    groups: Tensor | None = None
+
+    @staticmethod
+    def checked(features: Any, logits: Any, labels: Any, groups: Any) -> "Examples":
+        """Take tensors or arrays from a user, and name whatever is wrong with them."""
+        features, logits = _matrix("features", features), _matrix("logits", logits)
+        labels = _array(labels)
+        count, classes = logits.shape
+        if len(features) != count or labels.shape != (count,):
+            raise InputError(
+                f"features {tuple(features.shape)}, logits {tuple(logits.shape)} and labels "
+                f"{labels.shape} do not match: give one row and one label for each photo"
+            )
+        if labels.dtype.kind not in "iu" or not np.isin(labels, np.arange(classes)).all():
+            raise InputError(f"labels must be integers from 0 to {classes - 1}, as in the logits")
+        present, counts = np.unique(labels, return_counts=True)
+        if len(present) < 2:
+            raise InputError("labels hold fewer than 2 classes: add photos of another class")
+        if counts.min() < MIN_PER_CLASS:
+            raise InputError(
+                f"class {present[counts.argmin()]} has only {counts.min()} of the "
+                f"{MIN_PER_CLASS} photos that a class needs: add some, or leave the class out"
+            )
+        if groups is not None:
+            if _array(groups).shape != (count,):
+                raise InputError(f"groups must hold one value for each of the {count} photos")
+            groups = torch.tensor(np.unique(_array(groups), return_inverse=True)[1])
+        return Examples(features[:, None], torch.tensor(labels).long(), classes, logits, groups)
+
+    def views(self, chosen: Tensor) -> tuple[Tensor, Tensor]:
+        """Every view of the chosen photos as a row, and the label of each row."""
+        labels = self.labels[chosen].repeat_interleave(self.features.shape[1])
+        return self.features[chosen].flatten(0, 1), labels
+
+
+def _array(values: Any) -> np.ndarray:
+    return np.array(values.tolist() if isinstance(values, Tensor) else values)
+
+
+def _matrix(name: str, values: Any) -> Tensor:
+    matrix = values.detach() if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+    matrix = matrix.cpu().float()
+    if matrix.dim() != 2 or matrix.shape[1] == 0:
+        raise InputError(f"{name} have shape {tuple(matrix.shape)}: give one row for each photo")
+    if not matrix.isfinite().all():
+        raise InputError(f"{name} hold NaN or infinity: check the network that made them")
+    return matrix

@@ -1,0 +1,141 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit, softmax
+
+from gpify_ros import GPify, InputError
+from gpify_ros.confidence.scorer import gpify
+
+LOGITS = st.lists(st.floats(-50, 50), min_size=2, max_size=40).map(
+    lambda values: torch.tensor(values, dtype=torch.float64)
+)
+
+
+@given(LOGITS)
+def test_confidence_is_chance_when_nothing_is_familiar(logits):
+    confidences = gpify(logits.softmax(0), torch.tensor(0.0))
+    assert confidences.tolist() == pytest.approx([1 / len(logits)] * len(logits))
+
+
+@given(LOGITS)
+def test_confidence_is_softmax_when_all_is_familiar(logits):
+    torch.testing.assert_close(gpify(logits.softmax(0), torch.tensor(1.0)), logits.softmax(0))
+
+
+@given(LOGITS, st.floats(0, 1))
+def test_class_confidences_are_a_distribution_no_surer_than_softmax(logits, pr):
+    confidences = gpify(logits.softmax(0), torch.tensor(pr))
+    assert confidences.sum().item() == pytest.approx(1)
+    assert confidences.min() >= -1e-12
+    assert 1 / len(logits) - 1e-12 <= confidences.max() <= logits.softmax(0).max() + 1e-12
+
+
+def blobs(labels, seed, classes=6, dim=32):
+    """Features of Gaussian classes, and the logits of a linear network that knows `classes`."""
+    centres = np.random.default_rng(0).normal(size=(12, dim)) * 1.5
+    features = centres[labels] + np.random.default_rng(seed).normal(size=(len(labels), dim))
+    return features, features @ centres[:classes].T / 4
+
+
+LABELS = np.arange(600) % 6
+
+
+@pytest.fixture(scope="module")
+def scorer():
+    return GPify.fit(*blobs(LABELS, 1), LABELS)
+
+
+def test_label_and_softmax_stay_the_users(scorer):
+    features, logits = blobs(np.arange(120) % 12, 2)
+    scores = scorer(features, logits)
+    np.testing.assert_array_equal(scores.class_id, logits.argmax(1))
+    np.testing.assert_allclose(scores.softmax_probability, softmax(logits, 1).max(1), atol=1e-5)
+    expected = (scores.softmax_probability - 1 / 6) * scores.in_distribution_probability + 1 / 6
+    torch.testing.assert_close(scores.confidence, expected)
+
+
+def test_pr_follows_from_the_flows_log_likelihood(scorer):
+    features, logits = blobs(np.arange(120) % 12, 2)
+    scores = scorer(features, logits)
+    whitened = scorer.whitening(torch.tensor(features).float())
+    u, log_determinant = scorer.density.flow(whitened)
+    assert not torch.equal(u, whitened)
+    torch.testing.assert_close(scores.log_likelihood, scorer.density.base(u) + log_determinant)
+    line = scorer.pr_slope.item() * scores.log_likelihood.numpy() + scorer.pr_intercept.item()
+    np.testing.assert_allclose(scores.in_distribution_probability, expit(line), atol=1e-5)
+
+
+def test_known_classes_are_accepted_and_unknown_ones_are_not(scorer):
+    assert scorer(*blobs(LABELS, 3)).accepted.float().mean() > 0.9
+    assert scorer(*blobs(LABELS + 6, 3)).accepted.float().mean() < 0.05
+
+
+@pytest.mark.parametrize("factor", [0, 1e-3, 30, 1e6])
+def test_features_of_an_unfamiliar_length_are_declined_however_sure_softmax_is(scorer, factor):
+    features, logits = blobs(LABELS, 3)
+    scores = scorer(features * factor, logits * 100)
+    assert not scores.accepted.any()
+    assert scores.in_distribution_probability.max() < 0.5
+
+
+def test_nan_is_never_accepted(scorer):
+    features, logits = blobs(LABELS, 3)
+    assert not scorer(features * np.nan, logits).accepted.any()
+    assert not scorer(features, logits * np.nan).accepted.any()
+
+
+def test_one_row_scores_as_it_does_in_a_batch(scorer):
+    features, logits = blobs(LABELS[:4], 3)
+    for alone, batched in zip(
+        scorer(features[2], logits[2]), scorer(features, logits), strict=True
+    ):
+        torch.testing.assert_close(alone, batched[2], atol=1e-4, rtol=1e-4)
+
+
+def test_a_class_with_no_photos_is_never_accepted():
+    scorer = GPify.fit(*blobs(LABELS, 1, classes=8), LABELS)
+    features, logits = blobs(LABELS, 3, classes=8)
+    assert scorer(features, logits).accepted.any()
+    logits[:, 7] = 1000
+    assert not scorer(features, logits).accepted.any()
+
+
+def test_two_classes_work():
+    labels = np.arange(300) % 2
+    scorer = GPify.fit(*blobs(labels, 1, classes=2), labels)
+    assert scorer(*blobs(labels, 2, classes=2)).accepted.float().mean() > 0.7
+    assert scorer(*blobs(np.arange(300) % 10 + 2, 2, classes=2)).accepted.float().mean() < 0.05
+
+
+def test_too_few_photos_for_the_risk_accept_nothing():
+    scorer = GPify.fit(*blobs(LABELS[:30], 1), LABELS[:30], max_risk=0.01)
+    assert scorer.threshold == 2.0
+    supported = scorer.evidence.lowest_supported_risk
+    assert GPify.fit(*blobs(LABELS[:30], 1), LABELS[:30], max_risk=supported).threshold < 1
+
+
+def test_the_same_seed_fits_the_same_scorer_in_any_grad_mode_and_leaves_torchs_seed_alone(scorer):
+    before = torch.get_rng_state()
+    with torch.inference_mode():
+        again = GPify.fit(*map(torch.tensor, (*blobs(LABELS, 1), LABELS)))
+    torch.testing.assert_close(again.state_dict(), scorer.state_dict(), atol=0, rtol=0)
+    assert torch.equal(before, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda f, z, y: (f[1:], z, y), "do not match"),
+        (lambda f, z, y: (f[:, 0], z, y), "one row for each photo"),
+        (lambda f, z, y: (f * np.nan, z, y), "NaN"),
+        (lambda f, z, y: (f, z, y + 1), "from 0 to 5"),
+        (lambda f, z, y: (f, z, y * 0), "fewer than 2 classes"),
+        (lambda f, z, y: (f[:29], z[:29], y[:29]), "class 5 has only 4"),
+        (lambda f, z, y: (f, z, y, y[1:]), "groups"),
+    ],
+)
+def test_bad_input_is_named(change, message):
+    with pytest.raises(InputError, match=message):
+        GPify.fit(*change(*blobs(LABELS, 1), LABELS))
