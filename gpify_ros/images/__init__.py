@@ -1,0 +1,1 @@
+"""Bytes to RGB: camera messages and photo files become `H x W x 3` uint8 arrays."""

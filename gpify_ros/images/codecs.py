@@ -1,0 +1,31 @@
+"""Decodes JPEG, PNG and the other formats that photos are saved in."""
+
+from io import BytesIO
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from gpify_ros.images.pixels import BadImageError, check_size, to_8_bits
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "PPM", "GIF")
+
+
+def decode_picture(data: bytes, *, upright: bool, draft: bool = False) -> np.ndarray:
+    """`upright` applies EXIF rotation. `draft` is quick, and may give a smaller picture."""
+    try:
+        picture: Image.Image = Image.open(BytesIO(data), formats=_FORMATS)
+        check_size(*picture.size)
+        if draft:
+            picture.draft("RGB", (1, 1))
+        if upright:
+            ImageOps.exif_transpose(picture, in_place=True)
+        if picture.mode == "F":
+            raise BadImageError("it holds floating-point values, not colours")
+        if picture.mode.startswith("I"):
+            # Pillow's own conversion clips 16-bit grey to white.
+            picture = Image.fromarray(to_8_bits(np.asarray(picture)))
+        return np.array(picture if picture.mode == "RGB" else picture.convert("RGB"))
+    except UnidentifiedImageError:
+        raise BadImageError(f"it is not a picture in one of {', '.join(_FORMATS)}") from None
+    except Exception as error:  # Pillow's decoders raise many types on damaged data.
+        raise BadImageError(str(error)) from error

@@ -1,0 +1,137 @@
+"""Decodes `sensor_msgs/Image` and `CompressedImage`, with no need for ROS itself."""
+
+import re
+from typing import Any, NamedTuple, Protocol
+
+import cv2
+import numpy as np
+
+from gpify_ros.images.codecs import decode_picture
+from gpify_ros.images.pixels import BadImageError, check_size, to_8_bits
+
+
+class RawMessage(Protocol):
+    height: int
+    width: int
+    encoding: str
+    is_bigendian: int
+    step: int
+    data: Any
+
+
+class CompressedMessage(Protocol):
+    format: str
+    data: Any
+
+
+class _Packed(NamedTuple):
+    channels: int
+    depth: int
+    """Bytes for each channel."""
+    to_rgb: int | None
+
+
+_COLOURS = {
+    "rgb": (3, None),
+    "bgr": (3, cv2.COLOR_BGR2RGB),
+    "rgba": (4, cv2.COLOR_RGBA2RGB),
+    "bgra": (4, cv2.COLOR_BGRA2RGB),
+    "mono": (1, cv2.COLOR_GRAY2RGB),
+    # ROS names a Bayer pattern from its first row, and OpenCV from its second.
+    "bayer_rggb": (1, cv2.COLOR_BayerBG2RGB),
+    "bayer_bggr": (1, cv2.COLOR_BayerRG2RGB),
+    "bayer_gbrg": (1, cv2.COLOR_BayerGR2RGB),
+    "bayer_grbg": (1, cv2.COLOR_BayerGB2RGB),
+}
+_PACKED = {
+    f"{name}{8 * depth}": _Packed(channels, depth, to_rgb)
+    for name, (channels, to_rgb) in _COLOURS.items()
+    for depth in (1, 2)
+}
+_PACKED |= {
+    # These name no colour order. They come from OpenCV programs, so it is OpenCV's.
+    "8uc1": _PACKED["mono8"],
+    "8uc3": _PACKED["bgr8"],
+    "8uc4": _PACKED["bgra8"],
+    **dict.fromkeys(("uyvy", "yuv422"), _Packed(2, 1, cv2.COLOR_YUV2RGB_UYVY)),
+    **dict.fromkeys(("yuyv", "yuv422_yuy2"), _Packed(2, 1, cv2.COLOR_YUV2RGB_YUY2)),
+}
+_YUV420 = {"nv12": cv2.COLOR_YUV2RGB_NV12, "nv21": cv2.COLOR_YUV2RGB_NV21}
+# BT.601 at video range, as OpenCV decodes the other YUV encodings. It has no code for 4:4:4.
+_YUV_TO_RGB = np.array([[1.164, 0, 1.596], [1.164, -0.391, -0.813], [1.164, 2.018, 0]])
+_YUV_TO_RGB = np.c_[_YUV_TO_RGB, -_YUV_TO_RGB @ (16, 128, 128)]
+_DEPTH = re.compile(r"16uc1|32fc1|64fc1|compresseddepth")
+
+
+def decode_raw(message: RawMessage) -> np.ndarray:
+    """The frame as RGB. It may share the message's memory."""
+    encoding = message.encoding.lower()
+    _refuse_depth(message.encoding)
+    width, height = message.width, message.height
+    check_size(width, height)
+    if encoding in _YUV420:
+        _check_even(message, width, height)
+        return cv2.cvtColor(_rows(message, height * 3 // 2, width), _YUV420[encoding])
+    if encoding == "nv24":
+        return _decode_nv24(message)
+    if encoding not in _PACKED:
+        raise BadImageError(
+            f"the encoding {message.encoding[:40]!r} is not supported: "
+            "set the camera to rgb8, bgr8, mono8, a Bayer pattern or YUV"
+        )
+    channels, depth, to_rgb = _PACKED[encoding]
+    if channels == 2:
+        _check_even(message, width)
+    rows = _rows(message, height, width * channels * depth)
+    if depth == 2:
+        rows = to_8_bits(np.ascontiguousarray(rows).view(">u2" if message.is_bigendian else "<u2"))
+    pixels = rows.reshape(height, width, channels)
+    return pixels if to_rgb is None else cv2.cvtColor(pixels, to_rgb)
+
+
+def decode_compressed(message: CompressedMessage) -> np.ndarray:
+    """The frame as RGB. The format reads `ORIGINAL; CODEC compressed PIXELS`, or anything else."""
+    _refuse_depth(message.format)
+    original, _, rest = message.format.lower().partition(";")
+    pixels = rest.partition("compressed")[2].strip()
+    rgb = decode_picture(bytes(message.data), upright=False)
+    if pixels.startswith("rgb"):
+        # OpenCV's encoder took these RGB pixels for BGR.
+        return cv2.cvtColor(rgb, cv2.COLOR_BGR2RGB)
+    layout = _PACKED.get(original.strip())
+    if original.startswith("bayer") and not pixels and layout and layout.to_rgb is not None:
+        return cv2.cvtColor(np.ascontiguousarray(rgb[..., 0]), layout.to_rgb)
+    return rgb
+
+
+def _refuse_depth(description: str) -> None:
+    if _DEPTH.search(description.lower()):
+        raise BadImageError(
+            f"{description[:40]!r} is a depth image: use the camera's colour or mono topic"
+        )
+
+
+def _check_even(message: RawMessage, *sides: int) -> None:
+    if any(side % 2 for side in sides):
+        raise BadImageError(
+            f"{message.encoding} pairs its pixels, so it cannot be "
+            f"{message.width} x {message.height}"
+        )
+
+
+def _rows(message: RawMessage, count: int, used: int) -> np.ndarray:
+    """`(count, used)` bytes, without the padding at the end of each row."""
+    data = np.frombuffer(message.data, np.uint8)
+    if message.step < used:
+        raise BadImageError(f"a step of {message.step} bytes is too short for a row of {used}")
+    if len(data) < count * message.step:
+        raise BadImageError(f"the data is cut short: {len(data)} of {count * message.step} bytes")
+    return data[: count * message.step].reshape(count, message.step)[:, :used]
+
+
+def _decode_nv24(message: RawMessage) -> np.ndarray:
+    """A plane of Y, then a plane of U and V pairs whose rows are twice as long."""
+    width, height = message.width, message.height
+    luma = _rows(message, 3 * height, width)[:height]
+    pairs = _rows(message, 3 * height, message.step)[height:].reshape(height, -1, 2)[:, :width]
+    return cv2.transform(np.dstack([luma, pairs]), _YUV_TO_RGB)

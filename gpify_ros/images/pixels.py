@@ -1,0 +1,28 @@
+"""What every source of images shares."""
+
+import cv2
+import numpy as np
+
+from gpify_ros.errors import InputError
+
+MAX_PIXELS = 80_000_000
+
+
+class BadImageError(InputError):
+    """An image that cannot be turned into a picture."""
+
+
+def check_size(width: int, height: int) -> None:
+    if width < 1 or height < 1:
+        raise BadImageError(f"the image is empty ({width} x {height})")
+    if width * height > MAX_PIXELS:
+        raise BadImageError(
+            f"{width} x {height} is over the limit of {MAX_PIXELS // 10**6} megapixels"
+        )
+
+
+def to_8_bits(pixels: np.ndarray) -> np.ndarray:
+    """Scale 16-bit values as cv_bridge does."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    return cv2.convertScaleAbs(pixels.astype(np.uint16), alpha=255 / 65535)

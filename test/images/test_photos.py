@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from PIL import Image
+from skimage import data
+
+from gpify_ros.images.photos import find_photos, read_photo
+from gpify_ros.images.pixels import BadImageError
+
+CAT = Image.fromarray(data.chelsea())
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [("a.PNG", "RGBA"), ("a.webp", "RGB"), ("a.bmp", "RGB"), ("a.tif", "RGB"), ("a.jpg", "CMYK")],
+)
+def test_formats_give_the_same_picture(tmp_path, name, mode):
+    CAT.convert(mode).save(tmp_path / name, quality=95)
+    assert np.abs(read_photo(tmp_path / name) - np.asarray(CAT, float)).mean() < 2
+
+
+def test_16_bit_grey_is_scaled_and_not_clipped(tmp_path):
+    grey = np.asarray(CAT.convert("L"))
+    Image.fromarray(grey * np.uint16(257)).save(tmp_path / "a.png")
+    np.testing.assert_array_equal(read_photo(tmp_path / "a.png"), np.dstack([grey] * 3))
+
+
+def test_exif_rotation_is_applied(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    CAT.rotate(90, expand=True).save(tmp_path / "a.png", exif=exif)
+    np.testing.assert_array_equal(read_photo(tmp_path / "a.png"), CAT)
+
+
+@pytest.mark.parametrize("draft", [False, True])
+@pytest.mark.parametrize("kept", [0, 20, 5000])
+def test_a_file_cut_short_is_refused_by_name(tmp_path, kept, draft):
+    path = tmp_path / "cut.jpg"
+    CAT.save(path)
+    path.write_bytes(path.read_bytes()[:kept])
+    with pytest.raises(BadImageError, match=r"cut\.jpg"):
+        read_photo(path, draft=draft)
+
+
+def test_a_huge_picture_is_refused(tmp_path):
+    Image.new("1", (9000, 9000)).save(tmp_path / "huge.png")
+    with pytest.raises(BadImageError, match="80 megapixels"):
+        read_photo(tmp_path / "huge.png")
+
+
+def test_search_goes_deep_and_passes_over_litter_and_loops(tmp_path):
+    wanted = [tmp_path / "B.JPG", tmp_path / "deep/er/猫 1.png"]
+    for path in [*wanted, *(tmp_path / name for name in ("._B.JPG", "Thumbs.db", ".git/x.png"))]:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    (tmp_path / "deep/loop").symlink_to(tmp_path)
+    assert find_photos(tmp_path) == wanted
