@@ -1,0 +1,1 @@
+"""Frame in, `Result` out: the backbone, the model folder and the runtimes."""

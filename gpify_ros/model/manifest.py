@@ -1,0 +1,42 @@
+"""The description of a model that `manifest.json` holds. See docs/model-folder.md."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from gpify_ros.confidence.evidence import Evidence
+
+DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class BackboneSpec(_Frozen):
+    name: str
+    """A name in timm's registry."""
+    sized: bool
+    """Whether the architecture has to be built for its input size."""
+    features: Literal["tokens", "stages", "final"]
+
+
+class Preprocessing(_Frozen):
+    size: int
+    """The whole frame is resized to this square."""
+    resize: Literal["antialiased bilinear"] = "antialiased bilinear"
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+
+
+class Manifest(_Frozen):
+    classes: tuple[str, ...] = Field(min_length=2)
+    photos_per_class: tuple[int, ...]
+    backbone: BackboneSpec
+    preprocessing: Preprocessing
+    feature_dim: int
+    recipe: Literal["default"]
+    seed: int
+    threshold: float = Field(gt=0)
+    evidence: Evidence
+    libraries: dict[str, str]

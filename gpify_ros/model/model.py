@@ -1,0 +1,98 @@
+"""A trained model, ready to judge frames."""
+
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+
+from gpify_ros.confidence.scorer import GPify
+from gpify_ros.errors import InputError
+from gpify_ros.images.pixels import check_size
+from gpify_ros.model.backbone import empty_backbone
+from gpify_ros.model.devices import choose_device
+from gpify_ros.model.folder import StoredModel, read_model
+from gpify_ros.model.probes import Probes
+from gpify_ros.model.readout import Readout
+from gpify_ros.model.result import Result, Roi, Status, judge
+from gpify_ros.model.runtimes.choice import choose_runtime
+
+
+class Model:
+    """Call it with an `H x W x 3` uint8 RGB array. It may be called from several threads."""
+
+    def __init__(self, stored: StoredModel, device: str, fast: bool, bulk: bool) -> None:
+        self.manifest = manifest = stored.manifest
+        self.model_id = stored.model_id
+        self.classes = manifest.classes
+        self.threshold = manifest.threshold
+        self.device, self.device_reason = choose_device(device)
+        self.backbone = empty_backbone(manifest.backbone, manifest.preprocessing)
+        self.scorer = GPify(manifest.feature_dim, len(self.classes)).requires_grad_(False)
+        self.scorer.threshold, self.scorer.evidence = manifest.threshold, manifest.evidence
+        tensors = {part: safetensors.torch.load(data) for part, data in stored.parts.items()}
+        self.scorer.load_state_dict(tensors["scorer"])
+        try:
+            self.backbone.network.load_state_dict(tensors["backbone"])
+        except RuntimeError as error:
+            raise InputError(
+                f"this timm builds {manifest.backbone.name} differently from the one that trained "
+                f"the model: install timm=={manifest.libraries['timm']}"
+            ) from error
+        self._readout = Readout(self.scorer)
+        probes = Probes(**tensors["probes"])
+        self.runtime = choose_runtime(
+            self.backbone,
+            self._readout,
+            self.device,
+            fault=lambda runtime: probes.fault(runtime, self._readout),
+            close_call=lambda row: self._readout.unpack(row).is_close_call(self.threshold),
+            fast=fast,
+            bulk=bulk,
+        )
+
+    @classmethod
+    def load(
+        cls,
+        folder: str | PathLike[str],
+        device: str = "auto",
+        *,
+        fast: bool = True,
+        bulk: bool = False,
+    ) -> "Model":
+        """Load, check and warm up a model folder.
+
+        `fast=False` keeps to eager float32. `bulk=True` trades the time for one frame for the
+        time for many, which `runtime.workers` threads should then feed.
+        """
+        return cls(read_model(Path(folder).expanduser()), device, fast, bulk)
+
+    def __call__(self, rgb: np.ndarray) -> Result:
+        rgb = np.asarray(rgb)
+        if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3:
+            raise InputError(f"the frame is {rgb.dtype} {rgb.shape}: give H x W x 3 uint8 RGB")
+        height, width, _ = rgb.shape
+        check_size(width, height)
+        # torch.from_numpy needs both, and a frame that has them is not copied.
+        values = self.runtime(np.require(rgb, requirements=("C", "W")))
+        if not np.isfinite(values).all():
+            return self.failure(Status.INFERENCE_ERROR)
+        row = self._readout.unpack(values)
+        pr = row.in_distribution_probability
+        return Result(
+            status=judge(row.confidence, row.softmax_probability, pr, self.threshold),
+            threshold=self.threshold,
+            model_id=self.model_id,
+            class_id=int(row.class_id),
+            label=self.classes[int(row.class_id)],
+            confidence=row.confidence,
+            softmax_probability=row.softmax_probability,
+            in_distribution_probability=pr,
+            log_likelihood=row.log_likelihood,
+            class_confidences=tuple(row.class_confidences.tolist()),
+            roi=Roi(height=height, width=width),
+        )
+
+    def failure(self, status: Status) -> Result:
+        """The result for a frame that could not be judged."""
+        return Result(status, self.threshold, self.model_id)

@@ -1,0 +1,97 @@
+"""Known inputs and their results, which a runtime must reproduce before it is trusted.
+
+A model folder holds no photo, so the probe frames are drawn shapes. Every model finds those
+unfamiliar, and there its confidence is flat and would hide any error. So the error that a runtime
+makes in their features is added to borderline features, where the confidence is steepest.
+"""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from gpify_ros.confidence.scorer import GPify
+from gpify_ros.confidence.whitening import class_means
+from gpify_ros.model.backbone import Backbone
+from gpify_ros.model.readout import Readout
+from gpify_ros.model.runtimes.runtime import Runtime
+
+FRAMES = 6
+BORDERLINES = 16
+MAX_FEATURE_DRIFT = 0.025
+MAX_CONFIDENCE_DRIFT = 0.02
+MAX_SCORER_ERROR = 0.005
+
+
+@dataclass(frozen=True)
+class FrameProbes:
+    """Enough to check a runtime of the backbone alone."""
+
+    frames: Tensor
+    features: Tensor
+
+    @staticmethod
+    def record(backbone: Backbone) -> "FrameProbes":
+        random = np.random.default_rng(0)
+        frames = torch.from_numpy(np.stack([_dead_leaves(random) for _ in range(FRAMES)]))
+        return FrameProbes(frames, backbone(torch.cat([backbone.resize(f) for f in frames])))
+
+    def run(self, runtime: Runtime) -> np.ndarray:
+        return np.stack([runtime(frame) for frame in self.frames.numpy()])
+
+    def feature_fault(self, features: np.ndarray) -> str | None:
+        drift = (torch.from_numpy(features) - self.features).norm() / self.features.norm()
+        return _over("features", drift, MAX_FEATURE_DRIFT)
+
+
+@dataclass(frozen=True)
+class Probes(FrameProbes):
+    borderlines: Tensor
+    """Features whose confidence is about halfway between its floor and 1."""
+    class_confidences: Tensor
+
+    @staticmethod
+    def around(frames: FrameProbes, scorer: GPify, features: Tensor, labels: Tensor) -> "Probes":
+        """Find borderlines by moving training features from their own class towards the next."""
+        chosen = torch.linspace(0, len(labels) - 1, BORDERLINES).long()
+        means = class_means(features, labels, scorer.classes)
+        towards = (means.roll(1, dims=0) - means)[labels[chosen]]
+        blends = features[chosen, None] + torch.linspace(0.1, 0.6, 64)[:, None] * towards[:, None]
+        off_halfway = (scorer(blends).confidence - (1 + 1 / scorer.classes) / 2).abs()
+        borderlines = blends[torch.arange(BORDERLINES), off_halfway.argmin(1)]
+        confidences = scorer(borderlines).class_confidences
+        return Probes(frames.frames, frames.features, borderlines, confidences)
+
+    def fault(self, runtime: Runtime, readout: Readout) -> str | None:
+        """How a runtime disagrees with the stored results, or None if it agrees."""
+        rows = self.run(runtime)
+        features = np.stack([readout.unpack(row).features for row in rows])
+        error = torch.from_numpy(features) - self.features
+        moved = readout.scorer(self.borderlines + error[:, None]).class_confidences
+        drift = (moved - self.class_confidences).abs().amax(-1).mean()
+        # Column 0 is the class, which may go either way on a tie.
+        exact, given = readout(torch.from_numpy(features))[:, 1:], torch.from_numpy(rows)[:, 1:]
+        scorer_error = ((given - exact).abs() / exact.abs().clamp(min=1)).max()
+        return (
+            self.feature_fault(features)
+            or _over("confidence", drift, MAX_CONFIDENCE_DRIFT)
+            or _over("scores", scorer_error, MAX_SCORER_ERROR)
+        )
+
+
+def _over(what: str, drift: Tensor, limit: float) -> str | None:
+    if drift <= limit:  # False for NaN.
+        return None
+    return f"it moves the probes' {what} by {drift.item():.3f}, and the limit is {limit}"
+
+
+def _dead_leaves(random: np.random.Generator, height: int = 240, width: int = 320) -> np.ndarray:
+    """Overlapping discs of all sizes, which have the edges and spectrum of a natural image."""
+    frame = np.zeros((height, width, 3), np.uint8)
+    for radius in np.sort(3 / np.sqrt(random.uniform(2e-4, 1, 1500)))[::-1]:
+        centre = (int(random.integers(width)), int(random.integers(height)))
+        colour = np.clip(random.uniform(20, 235) + random.normal(0, 30, 3), 0, 255)
+        cv2.circle(frame, centre, int(radius), colour.tolist(), cv2.FILLED, cv2.LINE_AA)
+    return frame

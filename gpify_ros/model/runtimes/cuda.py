@@ -1,0 +1,73 @@
+"""The CUDA runtime: upload, resize, backbone, head, flow, GPify and download as one graph."""
+
+import os
+import threading
+from collections.abc import Callable
+from copy import deepcopy
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gpify_ros.model.backbone import Backbone
+from gpify_ros.model.runtimes.frame_sizes import FrameSizes
+
+_WARM_UP_RUNS = 3
+
+
+class CudaGraphRuntime:
+    def __init__(self, backbone: Backbone, tail: nn.Module, device: torch.device) -> None:
+        self.name = "CUDA graph f16"
+        # One thread runs the graph while the others decode.
+        self.workers = min(8, os.cpu_count() or 1)
+        self._device = device
+        self._lock = threading.Lock()
+        self._stream = torch.cuda.Stream(device)
+        step = half_precision_step(backbone, tail, device)
+        torch.cuda.synchronize(device)
+        with torch.cuda.device(device):
+            self._sizes = FrameSizes(backbone, lambda shape: _Graph(step, shape, self._stream))
+
+    def __call__(self, rgb: np.ndarray) -> np.ndarray:
+        with self._lock, torch.cuda.device(self._device):
+            return self._sizes(rgb)
+
+
+def half_precision_step(
+    backbone: Backbone, tail: nn.Module, device: torch.device
+) -> Callable[[Tensor], Tensor]:
+    """A frame on `device` to its row. Only the network is halved: a density needs float32."""
+    backbone, tail = deepcopy(backbone).to(device), deepcopy(tail).to(device)
+    backbone.network.to(torch.float16, memory_format=torch.channels_last)
+    return lambda frame: tail(backbone(backbone.resize(frame)))[0]
+
+
+class _Graph:
+    """One frame size, captured between a pinned frame and a pinned row."""
+
+    # Outside inference mode, so that the buffers can be written whatever mode a caller is in.
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def __init__(
+        self, step: Callable[[Tensor], Tensor], shape: tuple[int, ...], stream: torch.cuda.Stream
+    ) -> None:
+        self._stream = stream
+        self._frame = torch.zeros(shape, dtype=torch.uint8, pin_memory=True)
+        with torch.cuda.stream(stream):
+            self._uploaded = torch.zeros(shape, dtype=torch.uint8, device=stream.device)
+            # cuDNN and cuBLAS set themselves up on first use, which a capture does not allow.
+            for _ in range(_WARM_UP_RUNS):
+                row = step(self._uploaded)
+        stream.synchronize()
+        self._row = torch.zeros(row.shape, dtype=row.dtype, pin_memory=True)
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
+            self._uploaded.copy_(self._frame, non_blocking=True)
+            self._row.copy_(step(self._uploaded), non_blocking=True)
+
+    def __call__(self, rgb: np.ndarray) -> np.ndarray:
+        np.copyto(self._frame.numpy(), rgb)
+        with torch.cuda.stream(self._stream):
+            self._graph.replay()
+        self._stream.synchronize()
+        return self._row.numpy().copy()

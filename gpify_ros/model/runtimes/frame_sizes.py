@@ -1,0 +1,45 @@
+"""Serves frames of any size from graphs that each take one size."""
+
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from gpify_ros.model.backbone import Backbone
+
+Graph = Callable[[np.ndarray], np.ndarray]
+
+MAX_GRAPHS = 4
+# CUDA's antialiased resize runs out of shared memory on very large reductions.
+MAX_SIDE = 4096
+STEADY_FRAMES = 3
+
+
+class FrameSizes:
+    """A size gets its own graph once it has come `STEADY_FRAMES` times in a row.
+
+    Capturing costs as much as many frames. So a size that is passing, as in a folder of mixed
+    photos, is resized on the CPU and goes through the graph for the network's own size.
+    """
+
+    def __init__(self, backbone: Backbone, capture: Callable[[tuple[int, ...]], Graph]) -> None:
+        self._resize = backbone.resize
+        self._capture = capture
+        self._native_shape = (backbone.preprocessing.size, backbone.preprocessing.size, 3)
+        self._native = capture(self._native_shape)
+        self._graphs: dict[tuple[int, ...], Graph] = {}
+        self._recent: deque[tuple[int, ...]] = deque(maxlen=STEADY_FRAMES)
+
+    def __call__(self, rgb: np.ndarray) -> np.ndarray:
+        shape = rgb.shape
+        self._recent.append(shape)
+        steady = self._recent.count(shape) == STEADY_FRAMES
+        wanted = steady and shape != self._native_shape and max(shape) <= MAX_SIDE
+        if wanted and shape not in self._graphs:
+            if len(self._graphs) == MAX_GRAPHS:
+                del self._graphs[next(iter(self._graphs))]
+            self._graphs[shape] = self._capture(shape)
+        if shape in self._graphs:
+            return self._graphs[shape](rgb)
+        return self._native(self._resize(torch.from_numpy(rgb))[0].numpy())

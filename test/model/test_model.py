@@ -1,0 +1,134 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import safetensors.torch
+import timm
+import torch
+from PIL import Image
+from scipy.special import expit
+from skimage import data
+
+from gpify_ros import InputError, Model, Status
+from gpify_ros.model.backbone import empty_backbone, pretrained_backbone
+from gpify_ros.model.devices import choose_device
+from gpify_ros.model.result import Roi, judge
+
+
+def test_known_ground_is_accepted_and_nothing_else(ground_model, drive):
+    judged = [(step, ground_model(step.frame)) for step in drive]
+    assert all(result.label == step.scene for step, result in judged if result.accepted)
+    assert np.mean([result.accepted for step, result in judged if step.known]) > 0.5
+
+
+def test_a_result_follows_from_its_published_parts(ground_model, drive):
+    slope, intercept = ground_model.scorer.pr_slope.item(), ground_model.scorer.pr_intercept.item()
+    for step in drive[::4]:
+        result = ground_model(step.frame)
+        pr = expit(slope * result.log_likelihood + intercept)
+        assert result.in_distribution_probability == pytest.approx(pr, abs=1e-4)
+        expected = (result.softmax_probability - 1 / 3) * pr + 1 / 3
+        assert result.confidence == pytest.approx(expected, abs=1e-4)
+        assert result.class_confidences[result.class_id] == pytest.approx(result.confidence)
+        assert sum(result.class_confidences) == pytest.approx(1, abs=1e-5)
+        assert result.accepted == (result.confidence >= result.threshold)
+        assert result.threshold == np.float32(result.threshold)
+        assert result.roi == Roi(height=240, width=320)
+
+
+@pytest.mark.parametrize(
+    ("confidence", "softmax", "pr", "status"),
+    [
+        (0.8, 0.9, 0.9, Status.ACCEPTED),
+        (0.5, 0.7, 0.5, Status.AMBIGUOUS),
+        (0.5, 0.7, 0.49, Status.UNFAMILIAR),
+        (0.79, 0.8, 0.99, Status.UNFAMILIAR),
+        (np.nan, np.nan, np.nan, Status.UNFAMILIAR),
+    ],
+)
+def test_status_says_why(confidence, softmax, pr, status):
+    assert judge(confidence, softmax, pr, threshold=0.8) == status
+
+
+def test_nan_from_the_network_is_an_inference_error(ground_model, drive, monkeypatch):
+    row = ground_model.runtime(drive[0].frame)
+    row[-1] = np.nan
+    monkeypatch.setattr(ground_model, "runtime", lambda rgb: row)
+    result = ground_model(drive[0].frame)
+    assert (result.status, result.accepted, result.class_id) == (Status.INFERENCE_ERROR, False, -1)
+
+
+def test_memory_layout_and_threads_change_nothing(ground_model, drive):
+    frames = [step.frame for step in drive[::6]]
+    expected = [ground_model(frame) for frame in frames]
+    read_only = np.frombuffer(frames[0].tobytes(), np.uint8).reshape(frames[0].shape)
+    for layout in (read_only, np.asfortranarray(frames[0]), frames[0][::-1].copy()[::-1]):
+        assert ground_model(layout) == expected[0]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(ground_model, frames)) == expected
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 3), (1, 5000, 3), (3000, 2, 3), (224, 224, 3)])
+def test_a_blank_frame_of_any_size_is_unfamiliar(ground_model, shape):
+    assert ground_model(np.zeros(shape, np.uint8)).status == Status.UNFAMILIAR
+
+
+@pytest.mark.parametrize(
+    "frame", [np.zeros((8, 8, 3)), np.zeros((8, 8), np.uint8), np.zeros((0, 8, 3), np.uint8)]
+)
+def test_what_is_not_an_rgb_frame_is_refused(ground_model, frame):
+    with pytest.raises(InputError):
+        ground_model(frame)
+
+
+@pytest.mark.parametrize("size", [(1280, 720), (641, 479), (100, 60)])
+def test_the_resize_is_pils_in_uint8_and_in_floats(ground_model, size):
+    frame = Image.fromarray(data.astronaut()).resize(size)
+    expected = np.asarray(frame.resize((224, 224), Image.Resampling.BILINEAR), float)
+    pixels = torch.tensor(np.asarray(frame))
+    for given in (pixels, pixels.float()):
+        assert np.abs(ground_model.backbone.resize(given)[0].numpy() - expected).max() <= 1.01
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("vit_tiny_patch16_224", "tokens"),
+        ("efficientnet_b0", "stages"),
+        ("swin_tiny_patch4_window7_224", "stages"),
+        ("densenet121", "final"),
+    ],
+)
+def test_local_weights_of_any_family_give_timms_features(tmp_path, monkeypatch, name, kind):
+    # As in older releases of timm.
+    monkeypatch.delattr(timm.models.DenseNet, "forward_intermediates", raising=False)
+    network = timm.create_model(name).eval()
+    safetensors.torch.save_file(network.state_dict(), tmp_path / "weights.safetensors")
+    backbone = pretrained_backbone(name, tmp_path / "weights.safetensors")
+    assert backbone.spec.features == kind
+    images = torch.randn(2, 3, 224, 224, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        final = network.forward_head(network.forward_features(images), pre_logits=True)
+    features = backbone.embed(images)
+    own = (
+        features.split(final.shape[1], 1)[-2]
+        if kind == "tokens"
+        else features[:, -final.shape[1] :]
+    )
+    torch.testing.assert_close(own, torch.nn.functional.normalize(final), atol=1e-4, rtol=0)
+    rebuilt = empty_backbone(backbone.spec, backbone.preprocessing)
+    rebuilt.network.load_state_dict(backbone.network.state_dict())
+    torch.testing.assert_close(rebuilt.embed(images), features)
+
+
+def test_a_manifest_cannot_point_timm_at_the_network(ground_model):
+    spec = ground_model.manifest.backbone.model_copy(update={"name": "hf-hub:someone/resnet18"})
+    with pytest.raises(InputError, match="no backbone"):
+        empty_backbone(spec, ground_model.manifest.preprocessing)
+
+
+def test_a_missing_gpu_is_an_error_and_not_a_slow_surprise(ground_folder):
+    with pytest.raises(InputError, match="cuda:99"):
+        Model.load(ground_folder, "cuda:99")
+    with pytest.raises(InputError, match="auto, cpu, cuda"):
+        choose_device("gpu")

@@ -1,0 +1,167 @@
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import cv2
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from gpify_ros import InputError, Model
+from gpify_ros.evaluation.speed import plain_node
+from gpify_ros.images.photos import find_photos, read_photo
+from gpify_ros.model.folder import read_model, write_model
+from gpify_ros.model.probes import Probes
+from gpify_ros.model.readout import Readout
+from gpify_ros.model.runtimes.cuda import half_precision_step
+from gpify_ros.model.runtimes.frame_sizes import MAX_GRAPHS, STEADY_FRAMES, FrameSizes
+from gpify_ros.model.runtimes.openvino import OpenVinoRuntime
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+DEVICES = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+
+
+@pytest.fixture(scope="module")
+def plain(ground_folder):
+    return Model.load(ground_folder, "cpu", fast=False)
+
+
+@DEVICES
+def test_the_fast_runtime_follows_the_plain_one_through_changes_of_size(
+    ground_folder, plain, drive, device
+):
+    fast = Model.load(ground_folder, device)
+    assert fast.runtime.name.startswith("OpenVINO" if device == "cpu" else "CUDA graph")
+    sizes = [(1280, 720), (224, 224), (641, 479), (320, 240), (3840, 2160), (800, 600)]
+    for index, step in enumerate(drive[::2]):
+        frame = cv2.resize(step.frame, sizes[index // 5 % len(sizes)])
+        expected = plain(frame).class_confidences
+        assert fast(frame).class_confidences == pytest.approx(expected, abs=0.03)
+
+
+@needs_gpu
+def test_cuda_graphs_serve_several_threads(ground_folder, plain, drive):
+    frames = [step.frame for step in drive]
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(Model.load(ground_folder, "cuda"), frames)
+    expected = [plain(frame).confidence for frame in frames]
+    assert [result.confidence for result in results] == pytest.approx(expected, abs=0.03)
+
+
+@pytest.mark.slow
+@DEVICES
+def test_fast_and_plain_agree_on_99_percent_of_real_photos(shared, trash_folder, device):
+    fast, plain = Model.load(trash_folder, device), Model.load(trash_folder, device, fast=False)
+    assert fast.runtime.name != plain.runtime.name
+    photos = [read_photo(path) for path in find_photos(shared / "data/trash/test")]
+    ours, theirs = ([(r.label, r.status) for r in map(model, photos)] for model in (fast, plain))
+    assert np.mean([a == b for a, b in zip(ours, theirs, strict=True)]) >= 0.99
+
+
+def test_the_benchmarks_plain_node_does_the_same_work(plain, drive):
+    node = plain_node(plain)
+    for step in drive[::12]:
+        assert node(step.frame) == pytest.approx(plain(step.frame).class_confidences, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda row: row * np.nan, "features by nan"),
+        (lambda row: row + np.float32(0.01), "features by"),
+        (lambda row: np.r_[row[:1], row[1] + 0.1, row[2:]].astype(np.float32), "scores by"),
+        (lambda row: 1 / 0, "division by zero"),
+    ],
+)
+def test_the_plain_runtime_takes_over_from_a_wrong_one(
+    ground_folder, plain, drive, monkeypatch, caplog, spoil, reason
+):
+    honest = OpenVinoRuntime.__call__
+    monkeypatch.setattr(OpenVinoRuntime, "__call__", lambda self, rgb: spoil(honest(self, rgb)))
+    model = Model.load(ground_folder, "cpu")
+    assert model.runtime.name == "plain float32"
+    assert reason in caplog.text
+    assert model(drive[0].frame) == plain(drive[0].frame)
+
+
+def test_a_frame_at_the_threshold_is_judged_in_float32(ground_folder, plain, drive):
+    fast = Model.load(ground_folder, "cpu")
+    for step in drive[:8]:
+        fast.threshold = 0.7
+        fast.threshold = fast(step.frame).confidence
+        assert fast(step.frame).confidence == pytest.approx(plain(step.frame).confidence, abs=2e-5)
+
+
+def test_a_small_error_that_the_density_magnifies_is_caught(ground_folder, plain):
+    probes = Probes(**safetensors.torch.load(read_model(ground_folder).parts["probes"]))
+    readout, scorer = Readout(plain.scorer), plain.scorer
+    steepest = (scorer.density.base.directions[0] @ scorer.whitening.matrix)[:-1]
+    error = 0.02 * probes.features[0].norm() * steepest / steepest.norm()
+
+    def runtime(rgb):
+        features = plain.backbone(plain.backbone.resize(torch.from_numpy(rgb)))
+        return readout(features + error)[0].numpy()
+
+    assert "confidence" in probes.fault(runtime, readout)
+
+
+def test_a_model_starts_without_openvino(ground_folder, monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "openvino", None)
+    assert Model.load(ground_folder, "cpu").runtime.name == "plain float32"
+    assert "openvino" in caplog.text
+
+
+def test_a_model_that_no_runtime_reproduces_is_refused(folder_copy):
+    stored = read_model(folder_copy)
+    weights = safetensors.torch.load(stored.parts["backbone"])
+    weights["conv1.weight"] = -weights["conv1.weight"]
+    parts = stored.parts | {"backbone": safetensors.torch.save(weights)}
+    write_model(folder_copy, stored.manifest, parts)
+    with pytest.raises(InputError, match="even the plain runtime"):
+        Model.load(folder_copy)
+
+
+def test_openvino_gets_no_way_to_send_telemetry(ground_folder):
+    code = f"""
+import sys, gpify_ros
+assert gpify_ros.Model.load({str(ground_folder)!r}, "cpu").runtime.name.startswith("OpenVINO")
+print([name for name, module in sys.modules.items() if "openvino_telemetry" in name and module])
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_the_cuda_step_passes_the_probes_in_half_precision(ground_folder, plain):
+    probes = Probes(**safetensors.torch.load(read_model(ground_folder).parts["probes"]))
+    readout = Readout(plain.scorer)
+    step = half_precision_step(plain.backbone, readout, torch.device("cpu"))
+    assert probes.fault(lambda rgb: step(torch.from_numpy(rgb).float()).numpy(), readout) is None
+    assert plain.backbone.network.conv1.weight.dtype == torch.float32
+
+
+def test_the_cuda_step_never_reads_a_value_back(plain):
+    """A graph cannot capture a step that does. The meta device has no values, so it would raise."""
+    step = half_precision_step(plain.backbone, Readout(plain.scorer), torch.device("meta"))
+    row = step(torch.empty(720, 1280, 3, dtype=torch.uint8, device="meta"))
+    assert (row.shape, row.dtype) == ((6 + 3 + plain.scorer.dim,), torch.float32)
+
+
+def test_only_steady_frame_sizes_get_a_graph_and_only_the_last_few_keep_it(plain):
+    captured = []
+
+    def capture(shape):
+        captured.append(shape[1])
+        return lambda rgb: (rgb.shape == shape, shape[1])
+
+    sizes = FrameSizes(plain.backbone, capture)
+
+    def served(widths):
+        answers = [sizes(np.zeros((10, width, 3), np.uint8)) for width in widths]
+        assert all(fits for fits, _ in answers)
+        return [width for _, width in answers]
+
+    assert served([30, 31, 30, 32] + [5000] * 5) == [224] * 9
+    assert served([40, 40, 40, 41, 40]) == [224, 224, 40, 224, 40]
+    served(np.repeat(range(50, 50 + MAX_GRAPHS), STEADY_FRAMES))
+    assert served([40, 50]) == [224, 50]
+    assert captured == [224, 40, *range(50, 50 + MAX_GRAPHS)]
