@@ -1,0 +1,1 @@
+"""The `gpify` command, one file a verb. Each imports torch only when it runs."""

@@ -1,0 +1,21 @@
+import json
+
+from gpify_ros.cli.options import Json, ModelFolder
+from gpify_ros.cli.wording import expectations
+from gpify_ros.model.folder import read_model
+
+
+def info(model_folder: ModelFolder, as_json: Json = False) -> None:
+    """Check a model's files, and say what it is."""
+    stored = read_model(model_folder)
+    manifest = stored.manifest
+    if as_json:
+        print(json.dumps({"model_id": stored.model_id} | manifest.model_dump(mode="json")))
+        return
+    classes = zip(manifest.classes, manifest.photos_per_class, strict=True)
+    print(f"Model: {stored.model_id}")
+    print("Classes (photos):", ", ".join(f"{name} ({count})" for name, count in classes))
+    print(f"Backbone: {manifest.backbone.name} at {manifest.preprocessing.size} px")
+    print(f"Recipe: {manifest.recipe}, seed {manifest.seed}")
+    print("Trained with:", ", ".join(" ".join(pair) for pair in manifest.libraries.items()))
+    print(*expectations(manifest), sep="\n")

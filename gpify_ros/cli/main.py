@@ -1,0 +1,35 @@
+"""Gathers the verbs into `gpify`."""
+
+import logging
+import sys
+
+import typer
+
+from gpify_ros.cli import bench, demo, info, predict, train
+from gpify_ros.cli.terminal import StandardErrorHandler
+from gpify_ros.errors import InputError
+
+app = typer.Typer(
+    help="Tells a robot when not to trust its camera classifier.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for verb in (demo.demo, train.train, predict.predict, info.info, bench.bench):
+    app.command()(verb)
+
+
+def main() -> int:
+    log = logging.getLogger("gpify_ros")
+    log.addHandler(StandardErrorHandler())
+    log.propagate = False
+    # File names need not be valid in the terminal's encoding.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        status = app(sys.argv[1:] or ["--help"], prog_name="gpify", standalone_mode=False)
+    except typer.TyperException as error:
+        problem = getattr(error, "format_message", error.__str__)()
+        raise InputError(f"{problem} See --help.") from error
+    if status == 130:  # Typer's word for Ctrl-C.
+        raise KeyboardInterrupt
+    return int(status or 0)

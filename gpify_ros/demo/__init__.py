@@ -1,0 +1,1 @@
+"""The photos, the drive and the picture of `gpify demo`."""

@@ -1,0 +1,62 @@
+"""Times a model beside the node that most people would write for the same weights."""
+
+import time
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision import transforms
+
+from gpify_ros.images.pixels import check_size
+from gpify_ros.model.model import Model
+
+_TURN = 20
+_SETTLING_FRAMES = 5
+
+
+@dataclass(frozen=True)
+class Timing:
+    median_ms: float
+    p99_ms: float
+
+
+def plain_node(model: Model) -> Callable[[np.ndarray], list[float]]:
+    """PIL and torchvision transforms, eager float32, then the class confidences."""
+    settings = model.manifest.preprocessing
+    transform = transforms.Compose(
+        [
+            transforms.Resize((settings.size, settings.size)),
+            transforms.ToTensor(),
+            transforms.Normalize(settings.mean, settings.std),
+        ]
+    )
+    backbone = deepcopy(model.backbone).to(model.device)
+    scorer = deepcopy(model.scorer).to(model.device)
+
+    @torch.inference_mode()
+    def judge(rgb: np.ndarray) -> list[float]:
+        images = transform(Image.fromarray(rgb))[None].to(model.device)
+        return list(scorer(backbone.embed(images)).class_confidences[0].tolist())
+
+    return judge
+
+
+def time_frames(model: Model, width: int, height: int, frames: int) -> tuple[Timing, Timing]:
+    """The model's timing and the plain node's. They take turns, so a busy spell hits both."""
+    check_size(width, height)
+    pictures = np.random.default_rng(0).integers(0, 256, (5, height, width, 3), np.uint8)
+    contenders: tuple[Callable[[np.ndarray], object], ...] = (model, plain_node(model))
+    times: tuple[list[float], list[float]] = ([], [])
+    for done in range(0, frames, _TURN):
+        for judge, taken in zip(contenders, times, strict=True):
+            # The other's threads spin for a while after its turn, so the first frames do not count.
+            for index in range(-_SETTLING_FRAMES, min(_TURN, frames - done)):
+                start = time.perf_counter()
+                judge(pictures[index % len(pictures)])
+                if index >= 0:
+                    taken.append(1000 * (time.perf_counter() - start))
+    ours, plain = (Timing(*np.percentile(taken, (50, 99)).tolist()) for taken in times)
+    return ours, plain

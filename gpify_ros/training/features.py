@@ -1,0 +1,51 @@
+"""Runs the backbone over the training photos."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gpify_ros.images.photos import read_photo
+from gpify_ros.model.backbone import Backbone
+from gpify_ros.model.probes import FrameProbes
+from gpify_ros.model.runtimes.choice import choose_runtime
+from gpify_ros.model.runtimes.runtime import keep_busy
+from gpify_ros.progress import Report, tracked
+from gpify_ros.training.augment import augmented
+
+MAX_VIEWS = 4
+# Augmented copies make up for having few photos, so they are added only up to this many rows.
+ENOUGH_ROWS = 20_000
+
+
+def extract_features(
+    paths: Sequence[Path],
+    backbone: Backbone,
+    probes: FrameProbes,
+    device: torch.device,
+    seed: int,
+    report: Report,
+) -> Tensor:
+    """`(photos, views, dim)`. View 0 is the photo itself, and the others are augmented copies."""
+    runtime = choose_runtime(
+        backbone,
+        nn.Flatten(),
+        device,
+        fault=lambda candidate: probes.feature_fault(probes.run(candidate)),
+        bulk=True,
+    )
+    views = min(MAX_VIEWS, max(1, ENOUGH_ROWS // len(paths)))
+    features = np.empty((len(paths), views, probes.features.shape[1]), np.float32)
+
+    def extract(index: int) -> None:
+        rgb = backbone.resize(torch.from_numpy(read_photo(paths[index])))[0].contiguous().numpy()
+        random = np.random.default_rng([seed, index])
+        for view in range(views):
+            features[index, view] = runtime(augmented(rgb, random) if view else rgb)
+
+    done = keep_busy(runtime, extract, range(len(paths)))
+    for _ in tracked(done, len(paths), "Looking at photos", report):
+        pass
+    return torch.from_numpy(features)

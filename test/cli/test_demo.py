@@ -1,0 +1,26 @@
+import os
+import re
+from importlib.util import find_spec
+
+import pytest
+from PIL import Image
+from programs import gpify
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ros", [True, False])
+def test_the_demo_accepts_known_ground_and_nothing_else(tmp_path, ros):
+    environment = dict(os.environ)
+    if not ros:
+        (tmp_path / "rclpy.py").write_text("raise ImportError('no rclpy')")
+        environment["PYTHONPATH"] = str(tmp_path)
+    elif not (find_spec("rclpy") and find_spec("gpify_ros.msg")):
+        pytest.skip("ROS is not installed")
+    done = gpify("demo", "-o", tmp_path / "it's: here", env=environment)
+    assert done.returncode == 0, done.stderr
+    assert ("over DDS" if ros else "in-process") in done.stdout
+    assert ("Active on" in done.stderr) == ros
+    assert int(re.search(r"Known ground: (\d+) of 40", done.stdout)[1]) >= 36
+    assert "covered lens: 0 of 32" in done.stdout
+    assert done.stdout.count("covered lens  unfamiliar") == 8
+    assert Image.open(tmp_path / "it's: here/drive.png").format == "PNG"

@@ -1,0 +1,69 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from gpify_ros import Model
+from gpify_ros.demo.ground import plan_drive, write_training_photos
+from gpify_ros.nodes.isolation import isolate
+from gpify_ros.training.train import train_model
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+isolate()
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if "GPIFY_TEST_DATA" not in os.environ:
+        pytest.skip("GPIFY_TEST_DATA is not set")
+    return Path(os.environ["GPIFY_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def ground_photos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ground")
+    write_training_photos(folder)
+    return folder
+
+
+@pytest.fixture
+def few_photos(ground_photos, tmp_path):
+    """Six photos a class, which a test may change."""
+    kept = {f"{index}.png" for index in range(6)} | {"brick", "grass", "gravel"}
+    return shutil.copytree(
+        ground_photos, tmp_path / "photos", ignore=lambda _, names: set(names) - kept
+    )
+
+
+@pytest.fixture(scope="session")
+def ground_folder(ground_photos, tmp_path_factory):
+    """A pretrained ResNet-18 on the demo's ground."""
+    folder = tmp_path_factory.mktemp("models") / "ground"
+    train_model(ground_photos, folder, backbone_name="resnet18")
+    return folder
+
+
+@pytest.fixture
+def folder_copy(ground_folder, tmp_path):
+    return shutil.copytree(ground_folder, tmp_path / "model")
+
+
+@pytest.fixture(scope="session")
+def ground_model(ground_folder):
+    return Model.load(ground_folder)
+
+
+@pytest.fixture(scope="session")
+def drive():
+    return plan_drive()
+
+
+@pytest.fixture(scope="session")
+def trash_folder(shared, tmp_path_factory):
+    """The default recipe and backbone on real photos."""
+    folder = tmp_path_factory.mktemp("models") / "trash"
+    train_model(shared / "data/trash/train", folder)
+    return folder
