@@ -1,0 +1,1 @@
+"""The ROS 2 side. No other package imports rclpy."""

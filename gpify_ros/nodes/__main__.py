@@ -1,0 +1,3 @@
+from gpify_ros.entry import classifier_node
+
+classifier_node()

@@ -1,0 +1,57 @@
+"""ros2 launch gpify_ros gpify.launch.py model:=MODEL image:=/camera/image_raw"""
+
+from pathlib import Path
+
+from launch import LaunchContext, LaunchDescription
+from launch.actions import DeclareLaunchArgument, OpaqueFunction
+from launch.substitutions import LaunchConfiguration
+from launch_ros.actions import LifecycleNode
+from launch_ros.parameter_descriptions import ParameterValue
+
+# Each overrides the settings file only when it is given.
+OVERRIDES: dict[str, tuple[type, str]] = {
+    "model": (str, "The model folder that `gpify train` wrote."),
+    "device": (str, "auto, cpu, cuda or cuda:N."),
+    "image_transport": (str, "raw or compressed."),
+    "autostart": (bool, "false waits for a lifecycle manager."),
+    "use_sim_time": (bool, "true follows /clock."),
+}
+
+
+def generate_launch_description() -> LaunchDescription:
+    settings = Path(__file__).parents[1] / "config" / "gpify.yaml"
+    arguments = {
+        **{name: ("", description) for name, (_, description) in OVERRIDES.items()},
+        "image": ("image", "The camera's topic, without /compressed."),
+        "namespace": ("", "One for each camera."),
+        "params_file": (str(settings), "The settings file."),
+    }
+    declarations = [
+        DeclareLaunchArgument(name, default_value=default, description=description)
+        for name, (default, description) in arguments.items()
+    ]
+    return LaunchDescription([*declarations, OpaqueFunction(function=_nodes)])
+
+
+def _nodes(context: LaunchContext) -> list[LifecycleNode]:
+    given = context.launch_configurations
+    settings = Path(given["params_file"]).expanduser()
+    # launch_ros would only warn, and start the node without the user's settings.
+    if not settings.is_file():
+        raise FileNotFoundError(f"params_file {settings} does not exist")
+    overrides = {
+        name: ParameterValue(LaunchConfiguration(name), value_type=kind)
+        for name, (kind, _) in OVERRIDES.items()
+        if given[name]
+    }
+    return [
+        LifecycleNode(
+            package="gpify_ros",
+            executable="gpify-node",
+            name="gpify",
+            namespace=given["namespace"],
+            parameters=[settings, overrides],
+            remappings=[("image", given["image"])],
+            output="screen",
+        )
+    ]
