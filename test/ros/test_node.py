@@ -39,7 +39,8 @@ def test_messages_match_predict_on_real_photos(rig, shared, trash_folder):
         published = from_message(verdict).as_json() | {"accepted": verdict.accepted}
         assert published.keys() == row.keys()
         for name, value in row.items():
-            assert published[name] == pytest.approx(value, rel=1e-4, abs=1e-4), name
+            inexact = isinstance(value, float | list)
+            assert published[name] == (pytest.approx(value, 1e-4, 1e-4) if inexact else value), name
     assert {row["status"] for row in rows} == {"accepted", "ambiguous", "unfamiliar"}
 
 
