@@ -46,7 +46,7 @@ class Model:
             self._readout,
             self.device,
             fault=lambda runtime: probes.fault(runtime, self._readout),
-            close_call=lambda row: self._readout.unpack(row).is_close_call(self.threshold),
+            close_call=lambda row: self._readout.is_close_call(row, self.threshold),
             fast=fast,
             bulk=bulk,
         )

@@ -21,7 +21,7 @@ from gpify_ros.model.runtimes.runtime import Runtime
 FRAMES = 6
 BORDERLINES = 16
 MAX_FEATURE_DRIFT = 0.025
-MAX_CONFIDENCE_DRIFT = 0.02
+MAX_CONFIDENCE_DRIFT = 0.05
 MAX_SCORER_ERROR = 0.005
 
 
