@@ -26,6 +26,9 @@ def classifier_node() -> NoReturn:
 def _run(program: str, module: str) -> NoReturn:
     """Every failure that a user can mend ends here, as one line."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    # OpenMP's threads spin for long while they wait. Beside other busy programs, as on any robot,
+    # that makes torch many times slower.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, _interrupt)
     try:
