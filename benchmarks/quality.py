@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from gpify_ros import Model, Result
-from gpify_ros.confidence.evidence import UNKNOWN_SHARE
 from gpify_ros.images.photos import find_photos, read_photo
 from gpify_ros.model.runtimes.second_look import SecondLook
 
@@ -34,10 +33,10 @@ def print_promises(model: Model, results: list[Result], truth: list[str]) -> Non
     """The first `len(truth)` results are of known photos, and the rest of unknown ones."""
     right = np.array([r.label == label for r, label in zip(results, truth, strict=False)])
     known, unknown = np.split(np.array([result.accepted for result in results]), [len(truth)])
-    intruders = UNKNOWN_SHARE * unknown.mean()
-    wrong = (1 - UNKNOWN_SHARE) * (known & ~right).mean() + intruders
-    accepted = (1 - UNKNOWN_SHARE) * known.mean() + intruders
     expected = model.manifest.evidence
+    share = expected.goal.unknown_share
+    wrong = (1 - share) * (known & ~right).mean() + share * unknown.mean()
+    accepted = (1 - share) * known.mean() + share * unknown.mean()
     for name, measured, estimate in (
         ("accuracy", right.mean(), expected.accuracy),
         ("known photos accepted", known.mean(), expected.known_accepted),

@@ -10,7 +10,6 @@ Item = TypeVar("Item")
 
 
 def tracked(items: Iterable[Item], total: int, stage: str, report: Report) -> Iterator[Item]:
-    report(stage, 0.0)
     for done, item in enumerate(items, 1):
         report(stage, done / total)
         yield item

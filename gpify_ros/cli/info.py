@@ -1,7 +1,5 @@
-import json
-
 from gpify_ros.cli.options import Json, ModelFolder
-from gpify_ros.cli.wording import expectations
+from gpify_ros.cli.wording import as_json_line, expectations
 from gpify_ros.model.folder import read_model
 
 
@@ -10,7 +8,7 @@ def info(model_folder: ModelFolder, as_json: Json = False) -> None:
     stored = read_model(model_folder)
     manifest = stored.manifest
     if as_json:
-        print(json.dumps({"model_id": stored.model_id} | manifest.model_dump(mode="json")))
+        print(as_json_line(stored.model_id, manifest))
         return
     classes = zip(manifest.classes, manifest.photos_per_class, strict=True)
     print(f"Model: {stored.model_id}")

@@ -10,3 +10,8 @@ ModelFolder = Annotated[
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
+Output = Annotated[Path, typer.Option("--output", "-o", help="The model folder to write.")]
+Unknown = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="DIR", help="Photos of things in none of the classes. May be repeated."),
+]

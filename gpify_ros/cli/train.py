@@ -1,19 +1,19 @@
-import json
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from gpify_ros.cli.options import Device, Json
+from gpify_ros.cli.options import Device, Json, Output, Unknown
 from gpify_ros.cli.terminal import progress
-from gpify_ros.cli.wording import expectations
-from gpify_ros.confidence.evidence import DEFAULT_MAX_RISK
+from gpify_ros.cli.wording import as_json_line, expectations
+from gpify_ros.confidence.evidence import Goal
 from gpify_ros.model.manifest import DEFAULT_BACKBONE
 
 
 def train(
     photos: Annotated[Path, typer.Argument(metavar="PHOTOS", help="A folder for each class.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The model folder to write.")],
+    output: Output,
+    unknown: Unknown = None,
     backbone: Annotated[
         str, typer.Option(help="A timm name. efficientnet_b0 suits small computers.")
     ] = DEFAULT_BACKBONE,
@@ -23,12 +23,17 @@ def train(
     recipe: Annotated[Literal["default"], typer.Option(help="How to fit the flow.")] = "default",
     max_risk: Annotated[
         float, typer.Option(help="The share of accepted frames that may be wrong.")
-    ] = DEFAULT_MAX_RISK,
+    ] = Goal.max_risk,
+    unknown_share: Annotated[
+        float, typer.Option(help="The share of all frames expected to show unknown things.")
+    ] = Goal.unknown_share,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For every random choice.")] = 0,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
     """Turn a folder of photos into a model, and say how far to trust it."""
+    goal = Goal(max_risk, unknown_share)
+
     from gpify_ros.training.train import train_model
 
     with progress() as report:
@@ -37,13 +42,14 @@ def train(
             output,
             backbone_name=backbone,
             weights=weights,
-            max_risk=max_risk,
+            unknown=unknown or (),
+            goal=goal,
             seed=seed,
             device=device,
             report=report,
         )
     if as_json:
-        print(json.dumps({"model_id": model_id} | manifest.model_dump(mode="json")))
+        print(as_json_line(model_id, manifest))
         return
     print(f"Wrote {output}: {len(manifest.classes)} classes, {manifest.evidence.photos} photos.")
     print(*expectations(manifest), sep="\n")

@@ -1,30 +1,49 @@
 """Models and verdicts in plain words."""
 
+import json
 import math
 
 from gpify_ros.model.manifest import Manifest
 from gpify_ros.model.result import Result
 
 
+def as_json_line(model_id: str, manifest: Manifest) -> str:
+    return json.dumps({"model_id": model_id} | manifest.model_dump(mode="json"))
+
+
 def expectations(manifest: Manifest) -> list[str]:
     """How far to trust a model."""
     evidence = manifest.evidence
-    accuracy = f"Accuracy: {evidence.accuracy:.1%} on held-out photos."
+    max_risk, share = f"{100 * evidence.goal.max_risk:g}%", evidence.goal.unknown_share
+    accuracy = f"Accuracy: {evidence.accuracy:.1%} on {evidence.photos} held-out photos."
     if evidence.risk is None:
         supported = math.ceil(100 * evidence.lowest_supported_risk) / 100
-        other_way = f", or train with --max-risk {supported:g}" if supported < 1 else ""
+        other_way = f", or give --max-risk {supported:g}" if supported < 1 else ""
         return [
             accuracy,
-            f"Accepts: NOTHING. The photos cannot support a risk of {100 * evidence.max_risk:g}%.",
+            f"Accepts: NOTHING. The photos cannot support a risk of {max_risk}.",
             f"Add more photos, of other objects and in other places{other_way}.",
         ]
-    return [
+    unknown = f", and {evidence.unknown_accepted:.0%} of unknown things" if share else ""
+    stream = f"{100 * share:g}% of all frames show" if share else "no frame shows"
+    lines = [
         accuracy,
-        f"Accepts: about {evidence.known_accepted:.0%} of frames of known classes, and "
-        f"{evidence.unknown_accepted:.0%} of unknown things (threshold {manifest.threshold:.3f}).",
-        f"Error among accepted frames: about {evidence.risk:.1%}, if "
-        f"{evidence.unknown_share:.0%} of all frames show unknown things.",
-        "These are estimates from the training photos. Frames from other places may do worse.",
+        f"Accepts: about {evidence.known_accepted:.0%} of frames of known classes{unknown} "
+        f"(threshold {manifest.threshold:.3f}).",
+        f"Error among accepted frames: about {evidence.risk:.1%}, if {stream} unknown things.",
+    ]
+    if not share:
+        lines.append("This covers known classes only. It says nothing about unknown things.")
+    if evidence.guarantee is None:
+        return [
+            *lines,
+            "These are estimates. New places, and unknown things that resemble a class, do worse.",
+            "For a guarantee, run `gpify calibrate` with photos taken on site.",
+        ]
+    return [
+        *lines,
+        f"With probability {evidence.guarantee:.0%} that error is at most {max_risk}, if the "
+        "photos are new to the model and are independent samples of what the robot will see.",
     ]
 
 

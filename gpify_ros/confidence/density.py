@@ -9,7 +9,7 @@ from gpify_ros.confidence.whitening import class_means
 
 # These are part of model format 1: a stored model scores differently if they change.
 COUPLINGS = 2
-HIDDEN = 64
+HIDDEN = 32
 CONCENTRATION = 100.0
 TAIL_START = 1.5  # In standard deviations of the log-radius.
 TAIL_WEIGHT = 6.0

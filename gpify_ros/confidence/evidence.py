@@ -1,34 +1,47 @@
-"""What a threshold rests on. It needs no torch, so that a manifest reads quickly."""
+"""What a threshold aims at and rests on. It needs no torch, so that a manifest reads quickly."""
 
 from dataclasses import dataclass
 
 from gpify_ros.errors import InputError
 
 ACCEPTS_NOTHING = 2.0
-DEFAULT_MAX_RISK = 0.05
-UNKNOWN_SHARE = 0.2
 FOLDS = 5
 MIN_PER_CLASS = FOLDS
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """Estimates from photos that were held out of the fit."""
+class Goal:
+    max_risk: float = 0.05
+    """The share of accepted frames that may be wrong or unknown."""
+    unknown_share: float = 0.2
+    """The share of all frames that show unknown things."""
 
+    def __post_init__(self) -> None:
+        if not 0 < self.max_risk < 1:
+            raise InputError(
+                f"max risk is {self.max_risk}: give a share between 0 and 1, such as 0.05"
+            )
+        if not 0 <= self.unknown_share < 1:
+            raise InputError(
+                f"unknown share is {self.unknown_share}: give a share from 0 to under 1, "
+                "such as 0.2"
+            )
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Figures from photos that the scorer was not fitted on."""
+
+    goal: Goal
     photos: int
+    unknown_photos: int
+    """Real ones, not stand-ins."""
     accuracy: float
-    max_risk: float
-    unknown_share: float
-    """The share of unknown things in the stream that `risk` assumes."""
     known_accepted: float
     unknown_accepted: float
     risk: float | None
     """The share of accepted frames that are wrong or unknown. None if nothing is accepted."""
     lowest_supported_risk: float
     """The smallest `max_risk` at which anything would be accepted."""
-    flow_steps: int
-
-
-def check_max_risk(max_risk: float) -> None:
-    if not 0 < max_risk < 1:
-        raise InputError(f"max risk is {max_risk}: give a share between 0 and 1, such as 0.05")
+    guarantee: float | None = None
+    """The probability that the goal is met. None where the figures are only estimates."""

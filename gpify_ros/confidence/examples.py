@@ -20,6 +20,13 @@ class Examples:
     logits: Tensor | None = None
     """The user's own classifier. Without it the scorer's head classifies."""
     groups: Tensor | None = None
+    """Photos that share a number are held out together."""
+    unknown_features: Tensor | None = None
+    """Real unknown things, shaped as `features`."""
+
+    @property
+    def unknown(self) -> Tensor:
+        return self.features[:0] if self.unknown_features is None else self.unknown_features
 
     @staticmethod
     def checked(features: Any, logits: Any, labels: Any, groups: Any) -> "Examples":

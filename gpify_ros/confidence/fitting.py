@@ -1,6 +1,7 @@
 """Fits a scorer's whitening, head and flow on one set of photos."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -13,14 +14,21 @@ BATCH = 128
 LEARNING_RATE = 1e-4
 
 
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch for a while, and leave the caller's random state as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
 class Fit:
     """A scorer in the making. Its couplings stay the identity until `train_flow`."""
 
     def __init__(self, examples: Examples, chosen: Tensor, seed: int) -> None:
         features, self._labels = examples.views(chosen)
         self._random = torch.Generator().manual_seed(seed)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with seeded(seed):
             self.scorer = GPify(features.shape[1], examples.classes).requires_grad_(False)
         self.scorer.has_photos[self._labels] = True
         self.scorer.whitening.fit(features, self._labels)
@@ -32,16 +40,27 @@ class Fit:
     def fit_base(self, held_out_log_radii: Tensor) -> None:
         self.scorer.density.base.fit(self._whitened, self._labels, held_out_log_radii)
 
-    def train_flow(self, stops: tuple[int, ...]) -> Iterator[None]:
-        """Maximise the likelihood, and pause after each of these numbers of steps."""
+    def train_flow(self, stops: tuple[int, ...], unknown: Tensor) -> Iterator[None]:
+        """Maximise the likelihood, and pause after each of these numbers of steps.
+
+        `unknown` is `(photos, views, dim)`, and may be empty. Their likelihood is pushed down, but
+        only to where the least familiar tenth of them began.
+        """
         density = self.scorer.density
+        against = self.scorer.whitening(unknown.flatten(0, 1))
+        floor = density(against).quantile(0.1) if len(against) else None
         optimiser = torch.optim.Adam(density.parameters(), LEARNING_RATE)
         for start, stop in zip((0, *stops), stops, strict=False):
             density.requires_grad_(True)
             for _ in range(stop - start):
-                rows = torch.randint(len(self._whitened), (BATCH,), generator=self._random)
+                loss = -density(self._batch(self._whitened)).mean()
+                if floor is not None:
+                    loss = loss + density(self._batch(against)).clamp(min=floor).mean()
                 optimiser.zero_grad()
-                density(self._whitened[rows]).mean().neg().backward()
+                loss.backward()
                 optimiser.step()
             density.requires_grad_(False).zero_grad()
             yield
+
+    def _batch(self, rows: Tensor) -> Tensor:
+        return rows[torch.randint(len(rows), (BATCH,), generator=self._random)]

@@ -4,6 +4,13 @@ import torch
 from torch import Tensor, nn
 
 
+def _network(inputs: int, hidden: int, outputs: int) -> nn.Module:
+    last = nn.Linear(hidden, outputs)
+    nn.init.zeros_(last.weight)
+    nn.init.zeros_(last.bias)
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), last)
+
+
 class Coupling(nn.Module):
     """Scales and shifts one half of a vector by amounts that the other half decides.
 
@@ -18,10 +25,8 @@ class Coupling(nn.Module):
         self.moves_first = moves_first
         self.preserve_volume = preserve_volume
         moved = self.split if moves_first else dim - self.split
-        self.hidden = nn.Linear(dim - moved, hidden)
-        self.output = nn.Linear(hidden, 2 * moved)
-        nn.init.zeros_(self.output.weight)
-        nn.init.zeros_(self.output.bias)
+        self.scale = _network(dim - moved, hidden, moved)
+        self.shift = _network(dim - moved, hidden, moved)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         moved, fixed = self._halves(x)
@@ -34,11 +39,10 @@ class Coupling(nn.Module):
         return self._join((moved - shift) * (-log_scale).exp(), fixed)
 
     def _affine(self, fixed: Tensor) -> tuple[Tensor, Tensor]:
-        unbounded, shift = self.output(self.hidden(fixed).relu()).chunk(2, dim=-1)
-        log_scale = unbounded.tanh()
+        log_scale = self.scale(fixed).tanh()
         if self.preserve_volume:
             log_scale = log_scale - log_scale.mean(-1, keepdim=True)
-        return log_scale, shift
+        return log_scale, self.shift(fixed)
 
     def _halves(self, x: Tensor) -> tuple[Tensor, Tensor]:
         first, second = x[..., : self.split], x[..., self.split :]

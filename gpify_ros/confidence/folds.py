@@ -19,13 +19,22 @@ MIN_CLUSTERS, MAX_CLUSTERS = 3, 25
 _SAMPLE = 500
 
 
-def held_out_masks(examples: Examples, seed: int) -> list[Tensor]:
-    """A mask over the photos for each fold. Each photo is in exactly one."""
-    groups = _groups(examples, seed)
+def fold_numbers(examples: Examples, seed: int) -> Tensor:
+    """The fold in which each photo is held out."""
+    labels = examples.labels.numpy()
     splitter = StratifiedGroupKFold(FOLDS, shuffle=True, random_state=seed)
-    photos = np.arange(len(groups))
-    splits = splitter.split(photos, examples.labels.numpy(), groups)
-    return [torch.from_numpy(np.isin(photos, held)) for _, held in splits if len(held)]
+    folds = torch.empty_like(examples.labels)
+    for number, (_, held) in enumerate(splitter.split(labels, labels, _groups(examples, seed))):
+        folds[held] = number
+    return folds
+
+
+def unknown_fold_numbers(examples: Examples, seed: int) -> Tensor:
+    """One cluster of the unknown photos for each fold, so that whole kinds of thing are new."""
+    appearance = normalize(examples.unknown[:, 0]).numpy()
+    if len(appearance) < FOLDS:
+        return torch.arange(len(appearance))
+    return torch.tensor(_k_means(appearance, FOLDS, seed))
 
 
 def _groups(examples: Examples, seed: int) -> np.ndarray:
@@ -48,8 +57,11 @@ def _clusters(appearance: np.ndarray, reach: float, seed: int) -> np.ndarray:
         None, metric="precomputed", linkage="average", distance_threshold=reach
     )
     looks = linkage.fit(1 - sample @ sample.T).n_clusters_
+    return _k_means(appearance, np.clip(looks, MIN_CLUSTERS, MAX_CLUSTERS), seed)
+
+
+def _k_means(appearance: np.ndarray, clusters: int, seed: int) -> np.ndarray:
     with warnings.catch_warnings():
         # Identical photos leave clusters empty, which is what they should do.
         warnings.simplefilter("ignore", ConvergenceWarning)
-        means = KMeans(np.clip(looks, MIN_CLUSTERS, MAX_CLUSTERS), n_init=1, random_state=seed)
-        return np.asarray(means.fit_predict(appearance))
+        return np.asarray(KMeans(clusters, n_init=1, random_state=seed).fit_predict(appearance))

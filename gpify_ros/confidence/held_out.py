@@ -6,109 +6,97 @@ from dataclasses import dataclass, fields
 import torch
 from torch import Tensor
 
-from gpify_ros.confidence.evidence import UNKNOWN_SHARE
+from gpify_ros.confidence.density import log_radius
 from gpify_ros.confidence.examples import Examples
 from gpify_ros.confidence.fitting import Fit
-from gpify_ros.confidence.folds import held_out_masks
-from gpify_ros.confidence.whitening import class_means
-
-FLOW_STOPS = (20, 40, 80)
+from gpify_ros.confidence.folds import fold_numbers, unknown_fold_numbers
+from gpify_ros.confidence.stand_ins import between_classes
 
 
 @dataclass(frozen=True)
 class HeldOut:
     """One row for each photo, scored by a fit that never saw it."""
 
-    labels: Tensor
+    photos: Tensor
     logits: Tensor
     """The user's logits, or else the head's cosines."""
     log_likelihoods: Tensor
-    """`(rows, len(FLOW_STOPS))`."""
+    """A column for each stop in the flow's training."""
     log_radii: Tensor
 
     @staticmethod
     def joined(parts: list["HeldOut"]) -> "HeldOut":
-        return HeldOut(*(torch.cat([getattr(p, f.name) for p in parts]) for f in fields(HeldOut)))
+        """The rows of all parts, in the order of their photos."""
+        order = torch.cat([part.photos for part in parts]).argsort()
+        columns = ([getattr(part, field.name) for part in parts] for field in fields(HeldOut))
+        return HeldOut(*(torch.cat(column)[order] for column in columns))
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """The chosen rows of these features and, if there are any, the user's logits."""
+
+    chosen: Tensor
+    features: Tensor
+    logits: Tensor | None
 
 
 def cross_validate(
-    examples: Examples, seed: int, report: Callable[[float], None]
-) -> tuple[HeldOut, HeldOut]:
-    """The known rows and the stand-in unknown rows. `report` gets the share done so far."""
-    random = torch.Generator().manual_seed(seed)
-    masks = held_out_masks(examples, seed)
-    present = examples.labels.unique()
-    present = present[torch.randperm(len(present), generator=random)]
-    known, unknown = [], []
-    for fold, held in enumerate(masks):
-        if len(present) == 2:
-            rows = [_rows(examples, held), _between_classes(examples, held, random)]
-            as_known, as_unknown = _score(examples, ~held, held, rows, seed)
-            unknown.append(as_unknown)
-        else:
-            (as_known,) = _score(examples, ~held, held, [_rows(examples, held)], seed)
-            if len(hidden := present[fold :: len(masks)]):
-                unknown.append(_with_classes_hidden(examples, hidden, held, seed))
-        known.append(as_known)
-        report((fold + 1) / len(masks))
-    return HeldOut.joined(known), HeldOut.joined(unknown)
+    examples: Examples, stops: tuple[int, ...], seed: int, report: Callable[[float], None]
+) -> tuple[HeldOut, list[HeldOut]]:
+    """The known photos, and sets of unknowns: stand-ins, then the user's own if there are any."""
+    folds, unknown_folds = fold_numbers(examples, seed), unknown_fold_numbers(examples, seed)
+    labels, features, logits = examples.labels, examples.features[:, 0], examples.logits
+    present = labels.unique()
+    present = present[torch.randperm(len(present), generator=torch.Generator().manual_seed(seed))]
+    # Hiding one of two classes would leave nothing to tell apart.
+    moved = None
+    if len(present) == 2:
+        moved_logits = None if logits is None else between_classes(logits, labels, seed)
+        moved = (between_classes(features, labels, seed), moved_logits)
 
-
-def stream_weights(known: HeldOut, unknown: HeldOut) -> Tensor:
-    """Each row's share of a stream with `UNKNOWN_SHARE` unknowns, equally many of each class."""
-    rarity = 1 / torch.bincount(unknown.labels)[unknown.labels]
-    known_weights = torch.full((len(known.labels),), (1 - UNKNOWN_SHARE) / len(known.labels))
-    return torch.cat([known_weights, UNKNOWN_SHARE * rarity / rarity.sum()])
-
-
-_Rows = tuple[Tensor, Tensor | None, Tensor]
-"""Features, the user's logits and labels."""
-
-
-def _rows(examples: Examples, chosen: Tensor) -> _Rows:
-    logits = None if examples.logits is None else examples.logits[chosen]
-    return examples.features[chosen, 0], logits, examples.labels[chosen]
-
-
-def _with_classes_hidden(examples: Examples, hidden: Tensor, held: Tensor, seed: int) -> HeldOut:
-    """Score whole classes by a fit, and a softmax, that lack them."""
-    is_hidden = torch.isin(examples.labels, hidden)
-    features, logits, labels = _rows(examples, is_hidden)
-    if logits is not None:
-        logits = logits.index_fill(1, hidden, -torch.inf)
-    rows = [(features, logits, labels)]
-    return _score(examples, ~held & ~is_hidden, held & ~is_hidden, rows, seed)[0]
-
-
-def _between_classes(examples: Examples, held: Tensor, random: torch.Generator) -> _Rows:
-    """With two classes none can be hidden, so photos are moved part of the way to the other."""
-    features, logits, labels = _rows(examples, held)
-    other = examples.labels.unique().sum() - labels
-    way = 0.1 + 0.8 * torch.rand(len(labels), 1, generator=random)
-
-    def moved(rows: Tensor, every_row: Tensor) -> Tensor:
-        means = class_means(every_row, examples.labels, examples.classes)
-        return rows + way * (means[other] - means[labels])
-
-    if logits is not None and examples.logits is not None:
-        logits = moved(logits, examples.logits)
-    return moved(features, examples.features[:, 0]), logits, labels
+    known, hidden_sets, between, real = [], [], [], []
+    numbers = folds.unique().tolist()
+    for turn, fold in enumerate(numbers):
+        held = folds == fold
+        held_unknown = unknown_folds % len(numbers) == turn
+        against = examples.unknown[~held_unknown]
+        sets = [_Rows(held, features, logits), _Rows(held_unknown, examples.unknown[:, 0], None)]
+        sets += [_Rows(held, *moved)] if moved else []
+        scored = _score(examples, ~held, held, sets, against, stops, seed)
+        known.append(scored[0])
+        real.append(scored[1])
+        between += scored[2:]
+        if not moved and len(hidden := present[turn :: len(numbers)]):
+            gone = torch.isin(labels, hidden)
+            lacking = None if logits is None else logits.index_fill(1, hidden, -torch.inf)
+            sets = [_Rows(gone, features, lacking)]
+            hidden_sets += _score(examples, ~held & ~gone, held & ~gone, sets, against, stops, seed)
+        report((turn + 1) / len(numbers))
+    unknowns = [HeldOut.joined(between)] if moved else hidden_sets
+    return HeldOut.joined(known), unknowns + [HeldOut.joined(real)] * bool(len(unknown_folds))
 
 
 def _score(
-    examples: Examples, fitted: Tensor, held: Tensor, sets: list[_Rows], seed: int
+    examples: Examples,
+    fitted: Tensor,
+    held: Tensor,
+    sets: list[_Rows],
+    against: Tensor,
+    stops: tuple[int, ...],
+    seed: int,
 ) -> list[HeldOut]:
     fit = Fit(examples, fitted, seed)
     fit.fit_base(fit.log_radii(examples.features[held if held.any() else fitted, 0]))
     scorer = fit.scorer
-    whitened = [scorer.whitening(features) for features, _, _ in sets]
-    by_stop = [[scorer.density(x) for x in whitened] for _ in fit.train_flow(FLOW_STOPS)]
+    whitened = [scorer.whitening(rows.features[rows.chosen]) for rows in sets]
+    by_stop = [[scorer.density(x) for x in whitened] for _ in fit.train_flow(stops, against)]
     return [
         HeldOut(
-            labels,
-            scorer.cosines(x) if logits is None else logits,
+            rows.chosen.nonzero()[:, 0],
+            scorer.cosines(x) if rows.logits is None else rows.logits[rows.chosen],
             torch.stack([stop[index] for stop in by_stop], dim=1),
-            fit.log_radii(features),
+            log_radius(x),
         )
-        for index, (x, (features, logits, labels)) in enumerate(zip(whitened, sets, strict=True))
+        for index, (x, rows) in enumerate(zip(whitened, sets, strict=True))
     ]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from gpify_ros.confidence.density import Density
-from gpify_ros.confidence.evidence import ACCEPTS_NOTHING, DEFAULT_MAX_RISK, Evidence
+from gpify_ros.confidence.evidence import ACCEPTS_NOTHING, Evidence, Goal
 from gpify_ros.confidence.whitening import Whitening
 from gpify_ros.errors import InputError
 
@@ -63,7 +63,8 @@ class GPify(nn.Module):
         labels: Any,
         groups: Any = None,
         *,
-        max_risk: float = DEFAULT_MAX_RISK,
+        max_risk: float = Goal.max_risk,
+        unknown_share: float = Goal.unknown_share,
         seed: int = 0,
     ) -> "GPify":
         """Fit on a network's outputs for photos that it was not trained on.
@@ -76,7 +77,8 @@ class GPify(nn.Module):
         from gpify_ros.confidence.examples import Examples
         from gpify_ros.confidence.recipe import fit_default
 
-        return fit_default(Examples.checked(features, logits, labels, groups), max_risk, seed)
+        examples = Examples.checked(features, logits, labels, groups)
+        return fit_default(examples, Goal(max_risk, unknown_share), seed)
 
     def forward(self, features: Any, logits: Any = None) -> Scores:
         """Score `(..., D)` features. Without `(..., C)` logits, its own head classifies."""

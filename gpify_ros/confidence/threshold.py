@@ -1,44 +1,84 @@
-"""Chooses the confidence at which frames are accepted."""
+"""Estimates, from held-out photos, the confidence at which frames may be accepted."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.stats import beta
 
-from gpify_ros.confidence.evidence import ACCEPTS_NOTHING
+from gpify_ros.confidence.evidence import ACCEPTS_NOTHING, Evidence, Goal
 
-# The chance that the risk on the held-out photos' own distribution is under its bound.
 BOUND_LEVEL = 0.9
 # The share of right answers given up to move the threshold away from the unknowns.
 MARGIN = 0.01
 
 
-class Choice(NamedTuple):
-    threshold: float
-    risk: float | None
-    lowest_supported_risk: float
+def lowest_threshold(classes: int) -> float:
+    """Halfway from `1/C` to 1, which no frame reaches with `Pr` under 0.5."""
+    return (1 + 1 / classes) / 2
 
 
-def choose_threshold(
-    confidence: np.ndarray, right: np.ndarray, weight: np.ndarray, classes: int, max_risk: float
-) -> Choice:
-    """Accept as many right answers as an upper bound on the weighted risk allows.
+def count_accepted(confidence: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    return len(confidence) - np.searchsorted(np.sort(confidence), thresholds)
 
-    The bound is Clopper-Pearson's, at Kish's effective sample size. The threshold is at least
-    halfway from `1/C` to 1, which no frame reaches with `Pr` under 0.5.
+
+def risk_bound(wrong: np.ndarray, accepted: np.ndarray, level: float) -> np.ndarray:
+    """Clopper-Pearson's upper bound on `wrong / accepted`. It is 1 where all are wrong."""
+    return np.asarray(beta.ppf(level, wrong + 1, np.maximum(accepted - wrong, 1e-9)))
+
+
+class HeldOutCurve:
+    """Acceptance and risk at each of some thresholds, which run from high to low.
+
+    Which unknown things a robot meets matters more than how many photos there are of them. So of
+    several sets of unknowns, the one that is accepted most often counts.
     """
-    order = np.argsort(-confidence, kind="stable")
-    confidence, right, weight = confidence[order], right[order], weight[order].astype(np.float64)
-    accepted, kept = weight.cumsum(), (weight * right).cumsum()
-    risk = np.clip(1 - kept / accepted, 0, 1)
-    size = accepted**2 / (weight**2).cumsum()
-    bound = beta.ppf(BOUND_LEVEL, risk * size + 1, np.maximum((1 - risk) * size, 1e-9))
-    # A threshold cannot part frames of equal confidence.
-    possible = np.append(confidence[:-1] > confidence[1:], True)
-    possible &= confidence >= (1 + 1 / classes) / 2
-    lowest = float(bound[possible].min(initial=1))
-    safe = possible & (bound <= max_risk)
-    if not safe.any():
-        return Choice(ACCEPTS_NOTHING, None, lowest)
-    cut = np.argmax(safe & (kept >= (1 - MARGIN) * kept[safe].max()))
-    return Choice(float(confidence[cut]), float(risk[cut]), lowest)
+
+    def __init__(
+        self,
+        thresholds: np.ndarray,
+        known: np.ndarray,
+        right: np.ndarray,
+        unknowns: Sequence[np.ndarray],
+        goal: Goal,
+    ) -> None:
+        self.thresholds, self._right, self._goal = thresholds, right, goal
+        self.known_count = count_accepted(known, thresholds)
+        self._kept = count_accepted(known[right], thresholds)
+        rates = [count_accepted(each, thresholds) / len(each) for each in unknowns]
+        self._unknown_rate = np.max([np.zeros(len(thresholds)), *rates], axis=0)
+        known_weight = (1 - goal.unknown_share) / len(known)
+        accepted = known_weight * self.known_count + goal.unknown_share * self._unknown_rate
+        self.risk = np.clip(1 - known_weight * self._kept / np.maximum(accepted, 1e-12), 0, 1)
+
+    def choose(self, bound: np.ndarray, unknown_photos: int) -> tuple[float, Evidence]:
+        """Of the thresholds whose bound meets the goal, one that keeps about the most right."""
+        safe = bound <= self._goal.max_risk
+        cut = None
+        if safe.any():
+            cut = int(np.argmax(safe & (self._kept >= (1 - MARGIN) * self._kept[safe].max())))
+        photos = len(self._right)
+        return ACCEPTS_NOTHING if cut is None else float(self.thresholds[cut]), Evidence(
+            goal=self._goal,
+            photos=photos,
+            unknown_photos=unknown_photos,
+            accuracy=float(self._right.mean()),
+            known_accepted=0.0 if cut is None else float(self.known_count[cut] / photos),
+            unknown_accepted=0.0 if cut is None else float(self._unknown_rate[cut]),
+            risk=None if cut is None else float(self.risk[cut]),
+            lowest_supported_risk=float(bound.min(initial=1)),
+        )
+
+
+def estimate_threshold(
+    known: np.ndarray,
+    right: np.ndarray,
+    unknowns: Sequence[np.ndarray],
+    classes: int,
+    goal: Goal,
+    unknown_photos: int = 0,
+) -> tuple[float, Evidence]:
+    """`known` and each of `unknowns` are confidences, and `right` marks the known photos' hits."""
+    thresholds = np.unique(known[known >= lowest_threshold(classes)])[::-1]
+    curve = HeldOutCurve(thresholds, known, right, unknowns, goal)
+    bound = risk_bound(curve.risk * curve.known_count, curve.known_count, BOUND_LEVEL)
+    return curve.choose(bound, unknown_photos)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+SHRINKAGE = 0.5
 _ROWS_AT_ONCE = 4096
 # Keeps a feature that never varied in training from being magnified without bound.
 _VARIANCE_FLOOR = 0.1
@@ -35,7 +36,7 @@ class Whitening(nn.Module):
         return nn.functional.linear(_polar(features) - self.centre, self.matrix)
 
     def fit(self, features: Tensor, labels: Tensor) -> None:
-        """Whiten by the within-class covariance, shrunk halfway to its own diagonal."""
+        """Whiten by the within-class covariance, with a share of its own diagonal added."""
         x = _polar(features)
         means = class_means(x, labels, int(labels.max()) + 1)
         covariance = torch.zeros_like(self.matrix, dtype=torch.float64)
@@ -45,7 +46,7 @@ class Whitening(nn.Module):
             residuals = rows - means[row_labels]
             covariance += residuals.T @ residuals / len(x)
         variances = covariance.diagonal()
-        variances += variances + _VARIANCE_FLOOR * variances.mean() + 1e-12
+        variances += SHRINKAGE * (variances + _VARIANCE_FLOOR * variances.mean()) + 1e-12
         root = torch.linalg.cholesky(covariance).float()
         inverse = torch.linalg.solve_triangular(root, torch.eye(len(root)), upper=False)
         self.centre, self.matrix = means[labels.unique()].mean(0), inverse.contiguous()

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ class Dataset:
     classes: tuple[str, ...]
     paths: tuple[Path, ...]
     labels: tuple[int, ...]
+    digests: tuple[bytes, ...]
 
     @property
     def photos_per_class(self) -> tuple[int, ...]:
@@ -32,37 +34,79 @@ class Dataset:
 
 def scan_dataset(folder: Path, report: Report) -> Dataset:
     """Every photo is readable and counted once, and every class has enough of them."""
-    class_folders = _class_folders(folder)
-    photos = [(path, i) for i, home in enumerate(class_folders) for path in find_photos(home)]
-    pool = ThreadPoolExecutor(_READERS)
-    try:
-        outcomes = pool.map(_digest, [path for path, _ in photos])
-        digests = list(tracked(outcomes, len(photos), "Checking photos", report))
-    finally:
-        pool.shutdown(cancel_futures=True)
-    if unreadable := [str(digest) for digest in digests if isinstance(digest, BadImageError)]:
-        raise InputError(f"{_listed(unreadable)}. Replace or remove what cannot be read")
-
-    distinct: dict[object, tuple[Path, int]] = {}
-    for digest, (path, label) in zip(digests, photos, strict=True):
-        first, first_label = distinct.setdefault(digest, (path, label))
-        if first_label != label:
-            raise InputError(f"{first} and {path} are the same photo: keep it in one class")
-    if copies := len(photos) - len(distinct):
-        _log.warning("Exact copies of other photos are left out: %d.", copies)
-
-    dataset = Dataset(
-        classes=tuple(home.name for home in class_folders),
-        paths=tuple(path for path, _ in distinct.values()),
-        labels=tuple(label for _, label in distinct.values()),
-    )
-    counts = zip(class_folders, dataset.photos_per_class, strict=True)
+    homes = _class_folders(folder)
+    if len(homes) == 1:
+        raise InputError(f"{folder} has only one class, {homes[0].name}: add at least one more")
+    photos = [(path, label) for label, home in enumerate(homes) for path in find_photos(home)]
+    dataset = _distinct(tuple(home.name for home in homes), photos, report)
+    counts = zip(homes, dataset.photos_per_class, strict=True)
     if short := [f"{home} has {count}" for home, count in counts if count < MIN_PER_CLASS]:
         raise InputError(
             f"too few photos: {_listed(short)}. A class needs at least {MIN_PER_CLASS} different "
             "ones: add photos, or remove the class"
         )
     return dataset
+
+
+def scan_known(folder: Path, classes: tuple[str, ...], report: Report) -> Dataset:
+    """Photos of some or all of a model's classes."""
+    photos = []
+    for home in _class_folders(folder):
+        if home.name not in classes:
+            raise InputError(
+                f"{home} is not one of the model's classes ({_listed(list(classes))}): "
+                "rename it, or move it out and give it to --unknown"
+            )
+        photos += [(path, classes.index(home.name)) for path in find_photos(home)]
+    if not photos:
+        raise InputError(f"{folder} holds no photos: add JPEG or PNG files to its class folders")
+    return _distinct(classes, photos, report)
+
+
+def scan_unknown(folders: Sequence[Path], known: Dataset, report: Report) -> tuple[Path, ...]:
+    """The photos in these folders, at any depth. None of them may be a known photo too."""
+    photos = []
+    for folder in folders:
+        if not (found := find_photos(folder) if folder.is_dir() else []):
+            raise InputError(f"{folder} holds no photos: give --unknown a folder of photos")
+        photos += [(path, 0) for path in found]
+    unknown = _distinct((), photos, report, "Checking unknown photos")
+    twins = dict(zip(known.digests, known.paths, strict=True))
+    for digest, path in zip(unknown.digests, unknown.paths, strict=True):
+        if digest in twins:
+            raise InputError(f"{twins[digest]} and {path} are the same photo: keep only one")
+    return unknown.paths
+
+
+def _distinct(
+    classes: tuple[str, ...],
+    photos: list[tuple[Path, int]],
+    report: Report,
+    stage: str = "Checking photos",
+) -> Dataset:
+    pool = ThreadPoolExecutor(_READERS)
+    try:
+        pending = pool.map(_digest, [path for path, _ in photos])
+        outcomes = list(tracked(pending, len(photos), stage, report))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    if unreadable := [str(outcome) for outcome in outcomes if isinstance(outcome, BadImageError)]:
+        raise InputError(f"{_listed(unreadable)}. Replace or remove what cannot be read")
+
+    digests = [outcome for outcome in outcomes if isinstance(outcome, bytes)]
+    distinct: dict[bytes, tuple[Path, int]] = {}
+    for digest, (path, label) in zip(digests, photos, strict=True):
+        first, first_label = distinct.setdefault(digest, (path, label))
+        if first_label != label:
+            raise InputError(f"{first} and {path} are the same photo: keep it in one class")
+    if copies := len(photos) - len(distinct):
+        _log.warning("Exact copies of other photos are left out: %d.", copies)
+    return Dataset(
+        classes=classes,
+        paths=tuple(path for path, _ in distinct.values()),
+        labels=tuple(label for _, label in distinct.values()),
+        digests=tuple(distinct),
+    )
 
 
 def _class_folders(folder: Path) -> list[Path]:
@@ -80,8 +124,6 @@ def _class_folders(folder: Path) -> list[Path]:
             raise InputError(f"{folder} holds splits, not classes: train on {home}")
         if not home.name.isprintable():
             raise InputError(f"the class name {home.name!r} is not printable: rename the folder")
-    if len(folders) == 1:
-        raise InputError(f"{folder} has only one class, {folders[0].name}: add at least one more")
     if loose := [
         entry.name for entry in entries if entry.is_file() and entry.suffix.lower() in SUFFIXES
     ]:

@@ -1,5 +1,6 @@
 """Trains a model and writes its folder."""
 
+from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -8,7 +9,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from gpify_ros.confidence.evidence import DEFAULT_MAX_RISK, check_max_risk
+from gpify_ros.confidence.evidence import Goal
 from gpify_ros.confidence.examples import Examples
 from gpify_ros.confidence.recipe import fit_default
 from gpify_ros.model.backbone import pretrained_backbone
@@ -17,7 +18,7 @@ from gpify_ros.model.folder import check_destination, write_model
 from gpify_ros.model.manifest import DEFAULT_BACKBONE, Manifest
 from gpify_ros.model.probes import FrameProbes, Probes
 from gpify_ros.progress import Report
-from gpify_ros.training.dataset import scan_dataset
+from gpify_ros.training.dataset import scan_dataset, scan_unknown
 from gpify_ros.training.features import extract_features
 
 _LIBRARIES = ("gpify_ros", "numpy", "sklearn", "timm", "torch")
@@ -29,21 +30,24 @@ def train_model(
     *,
     backbone_name: str = DEFAULT_BACKBONE,
     weights: Path | None = None,
-    max_risk: float = DEFAULT_MAX_RISK,
+    unknown: Sequence[Path] = (),
+    goal: Goal | None = None,
     seed: int = 0,
     device: str = "auto",
     report: Report = lambda stage, share: None,
 ) -> tuple[str, Manifest]:
     """Return the model's id and manifest. Nothing is written until all else has worked."""
-    check_max_risk(max_risk)
     check_destination(output)
     processor, _ = choose_device(device)
     dataset = scan_dataset(photos, report)
+    paths = dataset.paths + scan_unknown(unknown, dataset, report)
     backbone = pretrained_backbone(backbone_name, weights)
     frame_probes = FrameProbes.record(backbone)
-    features = extract_features(dataset.paths, backbone, frame_probes, processor, seed, report)
-    examples = Examples(features, torch.tensor(dataset.labels), len(dataset.classes))
-    scorer = fit_default(examples, max_risk, seed, partial(report, "Fitting the confidence"))
+    extracted = extract_features(paths, backbone, frame_probes, processor, seed, report)
+    features, unknown_features = extracted.tensor_split([len(dataset.paths)])
+    labels = torch.tensor(dataset.labels)
+    examples = Examples(features, labels, len(dataset.classes), unknown_features=unknown_features)
+    scorer = fit_default(examples, goal or Goal(), seed, partial(report, "Fitting the confidence"))
     assert scorer.evidence is not None
     manifest = Manifest(
         classes=dataset.classes,

@@ -46,6 +46,7 @@ def test_a_damaged_model_gives_one_line(folder_copy, few_photos, verb):
         (["trian"], "trian"),
         (["train", "photos"], "--output"),
         (["train", "photos", "-o", "model", "--seed", "x"], "--seed"),
+        (["train", "photos", "-o", "model", "--max-risk", "5"], "between 0 and 1"),
         (["info", "nowhere"], "nowhere"),
         (["predict", "model", "nowhere"], "nowhere"),
         (["bench", "model", "--size", "big"], "--size"),

@@ -2,6 +2,7 @@ import json
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from programs import GPIFY, contents, gpify
@@ -75,7 +76,7 @@ def test_a_handful_of_photos_gives_a_model_that_accepts_nothing_and_says_so(few_
     [
         ({"backbone_name": "resnet_none"}, "no backbone"),
         ({"backbone_name": "resnet18.no_such_tag"}, "no_such_tag"),
-        ({"max_risk": 5}, "between 0 and 1"),
+        ({"unknown": [Path("nowhere")]}, "nowhere holds no photos"),
     ],
 )
 def test_bad_settings_are_named(few_photos, tmp_path, options, message):

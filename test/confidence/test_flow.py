@@ -22,8 +22,7 @@ def zuko_twin(flow, dim):
 
     def twin(index, coupling):
         def affine(fixed):
-            scale, shift = coupling.output(torch.relu(coupling.hidden(fixed))).chunk(2, -1)
-            scale = torch.tanh(scale)
+            scale, shift = torch.tanh(coupling.scale(fixed)), coupling.shift(fixed)
             scale = scale - coupling.preserve_volume * scale.mean(-1, keepdim=True)
             return AffineTransform(shift, scale.exp(), event_dim=1)
 

@@ -1,16 +1,14 @@
 import torch
 
 from gpify_ros.confidence.examples import Examples
-from gpify_ros.confidence.folds import held_out_masks
+from gpify_ros.confidence.folds import fold_numbers
 
 BURSTS = torch.arange(240) // 10
 LABELS = BURSTS % 4
 
 
 def fold_of_each_photo(features, groups=None):
-    masks = torch.stack(held_out_masks(Examples(features[:, None], LABELS, 4, None, groups), 0))
-    assert masks.sum(0).eq(1).all()
-    return masks.int().argmax(0)
+    return fold_numbers(Examples(features[:, None], LABELS, 4, None, groups), 0)
 
 
 def noise(rows, seed):

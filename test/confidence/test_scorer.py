@@ -4,8 +4,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, softmax
+from sklearn.metrics import roc_auc_score
 
 from gpify_ros import GPify, InputError
+from gpify_ros.confidence.evidence import Goal
+from gpify_ros.confidence.examples import Examples
+from gpify_ros.confidence.recipe import fit_default
 from gpify_ros.confidence.scorer import gpify
 
 LOGITS = st.lists(st.floats(-50, 50), min_size=2, max_size=40).map(
@@ -107,6 +111,30 @@ def test_two_classes_work():
     scorer = GPify.fit(*blobs(labels, 1, classes=2), labels)
     assert scorer(*blobs(labels, 2, classes=2)).accepted.float().mean() > 0.7
     assert scorer(*blobs(np.arange(300) % 10 + 2, 2, classes=2)).accepted.float().mean() < 0.05
+
+
+def test_real_unknowns_teach_the_flow():
+    def lookalikes(seed):
+        features = blobs(LABELS * 0, seed)[0]
+        features[:, ::2] += 0.8
+        return torch.tensor(features).float()
+
+    known, fresh = (torch.tensor(blobs(LABELS, seed)[0]).float() for seed in (1, 2))
+    separation = []
+    for unknown in (None, lookalikes(3)[:, None]):
+        examples = Examples(known[:, None], torch.tensor(LABELS), 6, unknown_features=unknown)
+        scorer = fit_default(examples, Goal(), 0)
+        likelihoods = scorer(torch.cat([fresh, lookalikes(4)])).log_likelihood
+        separation.append(roc_auc_score(np.arange(1200) < 600, likelihoods))
+    assert scorer.evidence.unknown_photos == 600
+    assert separation[1] > separation[0]
+
+
+def test_very_unequal_classes_work():
+    labels = np.repeat(np.arange(6), [1500, 200, 40, 10, 6, 5])
+    scores = GPify.fit(*blobs(labels, 1), labels)(*blobs(np.arange(120) % 12, 2))
+    assert set(np.arange(120)[scores.accepted] % 12) >= {0, 1, 2}
+    assert scores.accepted[np.arange(120) % 12 > 5].float().mean() < 0.05
 
 
 def test_too_few_photos_for_the_risk_accept_nothing():

@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from gpify_ros.confidence.calibration import fit_pr
-from gpify_ros.confidence.threshold import BOUND_LEVEL, choose_threshold
+from gpify_ros.confidence.evidence import Goal
+from gpify_ros.confidence.guarantee import guarantee_threshold
+from gpify_ros.confidence.threshold import BOUND_LEVEL, estimate_threshold
 
 
 @given(st.integers(0, 10**6), st.integers(2, 20), st.floats(0.01, 0.4), st.integers(1, 400))
@@ -14,7 +16,7 @@ def test_what_is_accepted_keeps_an_exact_binomial_bound(seed, classes, max_risk,
     random = np.random.default_rng(seed)
     confidence = np.round(1 - random.random(count) ** 3 * (1 - 1 / classes), 2)
     right = random.random(count) < confidence
-    threshold = choose_threshold(confidence, right, np.ones(count), classes, max_risk).threshold
+    threshold, _ = estimate_threshold(confidence, right, [], classes, Goal(max_risk, 0))
     assert threshold > 1 / classes
     accepted = right[confidence >= threshold]
     if threshold != 2.0:
@@ -23,10 +25,40 @@ def test_what_is_accepted_keeps_an_exact_binomial_bound(seed, classes, max_risk,
 
 
 def test_no_unknown_is_let_in_just_because_the_risk_allows_it():
-    confidence = np.r_[np.linspace(0.95, 0.99, 500), np.linspace(0.7, 0.9, 500)]
-    choice = choose_threshold(confidence, np.arange(1000) < 500, np.ones(1000), 4, 0.05)
-    assert 0.95 <= choice.threshold < 0.951
-    assert choice.risk == 0
+    known, unknown = np.linspace(0.95, 0.99, 500), np.linspace(0.7, 0.9, 500)
+    threshold, evidence = estimate_threshold(known, known > 0, [unknown], 4, Goal())
+    assert 0.95 <= threshold < 0.951
+    assert evidence.risk == pytest.approx(0)
+
+
+def test_the_hardest_set_of_unknowns_decides():
+    known, hard = np.linspace(0.7, 1, 1000), np.linspace(0.5, 0.9, 100)
+    alone = estimate_threshold(known, known > 0, [hard], 4, Goal())
+    assert estimate_threshold(known, known > 0, [hard - 0.2] * 9 + [hard], 4, Goal()) == alone
+    assert 0.75 < alone[0] < 0.9
+
+
+@pytest.mark.parametrize("unknown_photos", [0, 40, 400])
+def test_the_guarantee_holds_in_simulation(unknown_photos):
+    """Confidence is uniform on (0.5, 1) for known frames and on (0.5, 0.85) for unknown ones.
+
+    A known frame is wrong with probability `0.4 * (1 - confidence)`, so the true risk is exact.
+    """
+    share, risks = 0.2 * bool(unknown_photos), []
+    for seed in range(300):
+        random = np.random.default_rng(seed)
+        known = random.uniform(0.5, 1, 1500)
+        right = random.random(1500) > 0.4 * (1 - known)
+        unknown = random.uniform(0.5, 0.85, unknown_photos)
+        threshold, _ = guarantee_threshold(known, right, unknown, 4, Goal(), 0.9, seed)
+        if threshold < 1:
+            knowns, unknowns = (
+                (1 - share) * 2 * (1 - threshold),
+                share * max(0, 0.85 - threshold) / 0.35,
+            )
+            risks.append((knowns * 0.2 * (1 - threshold) + unknowns) / (knowns + unknowns))
+    assert np.sum(np.array(risks) > 0.05) <= 0.1 * 300
+    assert unknown_photos == 40 or len(risks) > 100
 
 
 def test_remote_stand_ins_do_not_make_nearer_unknowns_look_familiar():

@@ -1,0 +1,60 @@
+"""Resets a frozen model's threshold from photos that it was not trained on."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from gpify_ros.confidence.evidence import Goal
+from gpify_ros.confidence.guarantee import guarantee_threshold
+from gpify_ros.errors import InputError
+from gpify_ros.images.photos import read_photo
+from gpify_ros.model.folder import check_destination, read_model, write_model
+from gpify_ros.model.manifest import Manifest
+from gpify_ros.model.model import Model
+from gpify_ros.model.runtimes.runtime import keep_busy
+from gpify_ros.progress import Report, tracked
+from gpify_ros.training.dataset import scan_known, scan_unknown
+
+LEVEL = 0.9
+
+
+def calibrate_model(
+    folder: Path,
+    known: Path,
+    unknown: Sequence[Path],
+    output: Path,
+    *,
+    changes: dict[str, float],
+    device: str,
+    report: Report,
+) -> tuple[str, Manifest]:
+    """Return the new model's id and manifest. `changes` replaces fields of the model's `Goal`."""
+    stored = read_model(folder)
+    goal = replace(stored.manifest.evidence.goal, **changes)
+    if unknown and not goal.unknown_share and "unknown_share" not in changes:
+        goal = replace(goal, unknown_share=Goal.unknown_share)
+    if not unknown and changes.get("unknown_share"):
+        raise InputError("--unknown-share needs photos of unknown things: give --unknown")
+    check_destination(output)
+    dataset = scan_known(known, stored.manifest.classes, report)
+    paths = dataset.paths + scan_unknown(unknown, dataset, report)
+    model = Model(stored, device, fast=True, bulk=True)
+    judged = keep_busy(model.runtime, lambda path: model(read_photo(path)), paths)
+    results = list(tracked(judged, len(paths), "Judging photos", report))
+
+    known_results = results[: len(dataset.paths)]
+    right = np.array([result.class_id for result in known_results]) == dataset.labels
+    confidences = np.array([result.confidence for result in results], np.float32)
+    threshold, evidence = guarantee_threshold(
+        confidences[: len(right)],
+        right,
+        confidences[len(right) :],
+        len(model.classes),
+        goal,
+        LEVEL,
+        stored.manifest.seed,
+    )
+    manifest = stored.manifest.model_copy(update={"threshold": threshold, "evidence": evidence})
+    return write_model(output, manifest, stored.parts), manifest
