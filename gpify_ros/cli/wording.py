@@ -38,7 +38,7 @@ def expectations(manifest: Manifest) -> list[str]:
         return [
             *lines,
             "These are estimates. New places, and unknown things that resemble a class, do worse.",
-            "For a guarantee, run `gpify calibrate` with photos taken on site.",
+            "For a guarantee, run `gpify calibrate` with known and --unknown photos taken on site.",
         ]
     return [
         *lines,

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -86,6 +87,8 @@ class GPify(nn.Module):
         if logits is None:
             logits = self.logit_scale * self.cosines(whitened)
         logits = self._rows("logits", logits, self.classes)
+        if logits.shape[:-1] != whitened.shape[:-1]:
+            raise InputError("features and logits differ in number: give one row of each a photo")
         softmax = logits.softmax(-1)
         class_id = logits.argmax(-1)
         log_likelihood = self.density(whitened)
@@ -115,7 +118,7 @@ class GPify(nn.Module):
         return torch.sigmoid(self.pr_slope * self._tensor(log_likelihood) + self.pr_intercept)
 
     def _tensor(self, values: Any) -> Tensor:
-        tensor = values if isinstance(values, Tensor) else torch.tensor(values)
+        tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
         return tensor.to(self.pr_slope)
 
     def _rows(self, name: str, values: Any, width: int) -> Tensor:

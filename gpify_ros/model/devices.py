@@ -9,6 +9,7 @@ from gpify_ros.errors import InputError
 
 def choose_device(setting: str) -> tuple[torch.device, str]:
     """The device, and the reason for it, which a robot's log should show."""
+    setting = str(setting)  # A torch.device reads the same.
     match = re.fullmatch(r"auto|cpu|cuda(?::(\d{1,3}))?", setting)
     if not match:
         raise InputError(f"device is {setting!r}: give auto, cpu, cuda or cuda:N")

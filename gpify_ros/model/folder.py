@@ -21,7 +21,7 @@ from gpify_ros.model.manifest import Manifest
 MANIFEST = "manifest.json"
 FORMAT = "gpify_ros model"
 FORMAT_VERSION = 1
-PARTS = ("backbone", "scorer", "probes")
+PARTS = ("backbone", "scorer", "probes", "photos")
 _MAX_MANIFEST_BYTES = 2**24
 _PARTIAL = ".gpify-partial-"
 _WEIGHT_FILE = re.compile(rf"({'|'.join(PARTS)})-[0-9a-f]{{12}}\.safetensors")
@@ -124,7 +124,8 @@ def _may_replace(folder: Path) -> bool:
 def _read_document(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST
     if not path.is_file():
-        what = f"has no {MANIFEST}" if folder.exists() else "does not exist"
+        what = "is a file" if folder.exists() else "does not exist"
+        what = f"has no {MANIFEST}" if folder.is_dir() else what
         raise InputError(f"{folder} {what}: give a model folder that `gpify train` wrote")
     if path.stat().st_size > _MAX_MANIFEST_BYTES:
         raise _damaged(path, "it is over the limit of 16 MiB")

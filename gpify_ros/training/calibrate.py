@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 
 from gpify_ros.confidence.evidence import Goal
 from gpify_ros.confidence.guarantee import guarantee_threshold
@@ -37,9 +38,16 @@ def calibrate_model(
         goal = replace(goal, unknown_share=Goal.unknown_share)
     if not unknown and changes.get("unknown_share"):
         raise InputError("--unknown-share needs photos of unknown things: give --unknown")
+    if output.resolve() == folder.resolve():
+        raise InputError(f"that would lose the threshold of {folder}: choose another output folder")
     check_destination(output)
     dataset = scan_known(known, stored.manifest.classes, report)
-    paths = dataset.paths + scan_unknown(unknown, dataset, report)
+    unknowns = scan_unknown(unknown, dataset, report)
+    paths = dataset.paths + unknowns.paths
+    seen = {row.tobytes() for row in safetensors.numpy.load(stored.parts["photos"])["digests"]}
+    for path, digest in zip(paths, dataset.digests + unknowns.digests, strict=True):
+        if digest in seen:
+            raise InputError(f"the model was trained on {path}: calibrate with new photos only")
     model = Model(stored, device, fast=True, bulk=True)
     judged = keep_busy(model.runtime, lambda path: model(read_photo(path)), paths)
     results = list(tracked(judged, len(paths), "Judging photos", report))

@@ -15,6 +15,7 @@ from gpify_ros.images.pixels import BadImageError
 from gpify_ros.progress import Report, tracked
 
 _log = logging.getLogger(__name__)
+DIGEST_BYTES = 12
 _NAMED = 5
 _READERS = 4
 
@@ -63,7 +64,7 @@ def scan_known(folder: Path, classes: tuple[str, ...], report: Report) -> Datase
     return _distinct(classes, photos, report)
 
 
-def scan_unknown(folders: Sequence[Path], known: Dataset, report: Report) -> tuple[Path, ...]:
+def scan_unknown(folders: Sequence[Path], known: Dataset, report: Report) -> Dataset:
     """The photos in these folders, at any depth. None of them may be a known photo too."""
     photos = []
     for folder in folders:
@@ -75,7 +76,7 @@ def scan_unknown(folders: Sequence[Path], known: Dataset, report: Report) -> tup
     for digest, path in zip(unknown.digests, unknown.paths, strict=True):
         if digest in twins:
             raise InputError(f"{twins[digest]} and {path} are the same photo: keep only one")
-    return unknown.paths
+    return unknown
 
 
 def _distinct(
@@ -136,7 +137,7 @@ def _digest(path: Path) -> bytes | BadImageError:
         read_photo(path, draft=True)
     except BadImageError as error:
         return error
-    return hashlib.sha256(path.read_bytes()).digest()
+    return hashlib.sha256(path.read_bytes()).digest()[:DIGEST_BYTES]
 
 
 def _listed(items: list[str]) -> str:

@@ -12,6 +12,7 @@ from torch import Tensor
 from gpify_ros.confidence.evidence import Goal
 from gpify_ros.confidence.examples import Examples
 from gpify_ros.confidence.recipe import fit_default
+from gpify_ros.errors import InputError
 from gpify_ros.model.backbone import pretrained_backbone
 from gpify_ros.model.devices import choose_device
 from gpify_ros.model.folder import check_destination, write_model
@@ -38,9 +39,12 @@ def train_model(
 ) -> tuple[str, Manifest]:
     """Return the model's id and manifest. Nothing is written until all else has worked."""
     check_destination(output)
+    if photos.resolve() in output.resolve().parents:
+        raise InputError(f"{output} would become a class of {photos}: choose a folder outside it")
     processor, _ = choose_device(device)
     dataset = scan_dataset(photos, report)
-    paths = dataset.paths + scan_unknown(unknown, dataset, report)
+    unknowns = scan_unknown(unknown, dataset, report)
+    paths = dataset.paths + unknowns.paths
     backbone = pretrained_backbone(backbone_name, weights)
     frame_probes = FrameProbes.record(backbone)
     extracted = extract_features(paths, backbone, frame_probes, processor, seed, report)
@@ -62,9 +66,11 @@ def train_model(
         libraries={name: str(import_module(name).__version__) for name in _LIBRARIES},
     )
     probes = Probes.around(frame_probes, scorer, features[:, 0], examples.labels)
+    digests = torch.tensor([list(each) for each in dataset.digests + unknowns.digests]).byte()
     parts = {
         "backbone": _serialised(backbone.network.state_dict()),
         "scorer": _serialised(scorer.state_dict()),
+        "photos": _serialised({"digests": digests}),
         "probes": _serialised(vars(probes)),
     }
     return write_model(output, manifest, parts), manifest

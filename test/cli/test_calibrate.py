@@ -39,3 +39,15 @@ def test_a_folder_that_is_not_a_class_is_named(ground_folder, site, tmp_path):
     done = gpify("calibrate", ground_folder, site / "unknown", "-o", tmp_path)
     assert done.returncode == 2
     assert "cat is not one of the model's classes" in done.stderr
+
+
+def test_training_photos_and_the_models_own_folder_are_refused(
+    folder_copy, few_photos, site, tmp_path
+):
+    assert (
+        "was trained on" in gpify("calibrate", folder_copy, few_photos, "-o", tmp_path / "m").stderr
+    )
+    assert (
+        "lose the threshold"
+        in gpify("calibrate", folder_copy, site / "known", "-o", folder_copy).stderr
+    )

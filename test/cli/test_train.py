@@ -102,3 +102,8 @@ def test_splits_are_not_taken_for_classes(few_photos, tmp_path):
         shutil.copytree(few_photos, tmp_path / "splits" / split)
     with pytest.raises(InputError, match="splits, not classes"):
         scan_dataset(tmp_path / "splits", print)
+
+
+def test_a_model_is_not_written_among_the_classes(few_photos):
+    with pytest.raises(InputError, match="would become a class"):
+        train_model(few_photos, few_photos / "model")

@@ -98,6 +98,12 @@ def test_one_row_scores_as_it_does_in_a_batch(scorer):
         torch.testing.assert_close(alone, batched[2], atol=1e-4, rtol=1e-4)
 
 
+def test_rows_are_never_broadcast(scorer):
+    features, logits = blobs(LABELS[:4], 3)
+    with pytest.raises(InputError, match="differ in number"):
+        scorer(features[:1], logits[::-1])
+
+
 def test_a_class_with_no_photos_is_never_accepted():
     scorer = GPify.fit(*blobs(LABELS, 1, classes=8), LABELS)
     features, logits = blobs(LABELS, 3, classes=8)

@@ -165,3 +165,14 @@ def test_only_steady_frame_sizes_get_a_graph_and_only_the_last_few_keep_it(plain
     served(np.repeat(range(50, 50 + MAX_GRAPHS), STEADY_FRAMES))
     assert served([40, 50]) == [224, 50]
     assert captured == [224, 40, *range(50, 50 + MAX_GRAPHS)]
+
+
+def test_a_size_that_cannot_be_captured_is_still_served(plain, caplog):
+    def capture(shape):
+        if shape != (224, 224, 3):
+            raise RuntimeError("out of memory")
+        return np.shape
+
+    sizes = FrameSizes(plain.backbone, capture)
+    assert [sizes(np.zeros((10, 40, 3), np.uint8)) for _ in range(9)] == [(224, 224, 3)] * 9
+    assert caplog.text.count("out of memory") == 1

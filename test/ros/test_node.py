@@ -206,3 +206,11 @@ def test_bad_parameters_stop_the_node_with_the_cause(rig, parameters, message):
     assert rig.process.wait(120) == 2
     assert message in rig.log
     assert "Traceback" not in rig.log
+
+
+def test_a_settings_file_with_tabs_is_named(rig, tmp_path):
+    (tmp_path / "tabs.yaml").write_text(SETTINGS.read_text().replace("  ", "\t"))
+    rig.start("--params-file", tmp_path / "tabs.yaml")
+    assert rig.process.wait(120) == 2
+    assert "tabs.yaml" in rig.log
+    assert "Traceback" not in rig.log

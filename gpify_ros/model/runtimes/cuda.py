@@ -13,6 +13,8 @@ from gpify_ros.model.backbone import Backbone
 from gpify_ros.model.runtimes.frame_sizes import FrameSizes
 
 _WARM_UP_RUNS = 3
+# Shared by all models, because torch allows only one capture at a time in a process.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 class CudaGraphRuntime:
@@ -21,15 +23,14 @@ class CudaGraphRuntime:
         # One thread runs the graph while the others decode.
         self.workers = min(8, os.cpu_count() or 1)
         self._device = device
-        self._lock = threading.Lock()
         self._stream = torch.cuda.Stream(device)
         step = half_precision_step(backbone, tail, device)
         torch.cuda.synchronize(device)
-        with torch.cuda.device(device):
+        with _ONE_AT_A_TIME, torch.cuda.device(device):
             self._sizes = FrameSizes(backbone, lambda shape: _Graph(step, shape, self._stream))
 
     def __call__(self, rgb: np.ndarray) -> np.ndarray:
-        with self._lock, torch.cuda.device(self._device):
+        with _ONE_AT_A_TIME, torch.cuda.device(self._device):
             return self._sizes(rgb)
 
 

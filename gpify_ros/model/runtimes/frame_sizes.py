@@ -1,5 +1,6 @@
 """Serves frames of any size from graphs that each take one size."""
 
+import logging
 from collections import deque
 from collections.abc import Callable
 
@@ -9,6 +10,8 @@ import torch
 from gpify_ros.model.backbone import Backbone
 
 Graph = Callable[[np.ndarray], np.ndarray]
+
+_log = logging.getLogger(__name__)
 
 MAX_GRAPHS = 4
 # CUDA's antialiased resize runs out of shared memory on very large reductions.
@@ -39,7 +42,12 @@ class FrameSizes:
         if wanted and shape not in self._graphs:
             if len(self._graphs) == MAX_GRAPHS:
                 del self._graphs[next(iter(self._graphs))]
-            self._graphs[shape] = self._capture(shape)
-        if shape in self._graphs:
-            return self._graphs[shape](rgb)
+            try:
+                self._graphs[shape] = self._capture(shape)
+            except RuntimeError as error:
+                _log.warning("Frames of shape %s are resized on the CPU: %s", shape, error)
+                self._graphs[shape] = self._through_native
+        return self._graphs.get(shape, self._through_native)(rgb)
+
+    def _through_native(self, rgb: np.ndarray) -> np.ndarray:
         return self._native(self._resize(torch.from_numpy(rgb))[0].numpy())
