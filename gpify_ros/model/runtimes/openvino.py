@@ -1,5 +1,6 @@
 """The CPU runtime: OpenVINO, in bfloat16 or float16 where the processor has it."""
 
+import logging
 import sys
 import warnings
 from queue import SimpleQueue
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from gpify_ros.model.backbone import Backbone
 
+_log = logging.getLogger(__name__)
 _FLOAT32 = {"INFERENCE_PRECISION_HINT": "f32"}
 
 
@@ -31,7 +33,12 @@ def openvino_runtimes(
     exact = OpenVinoRuntime(backbone, core.compile_model(network, "CPU", hint | _FLOAT32), scores)
     if core.get_property("CPU", "INFERENCE_PRECISION_HINT") == openvino.Type.f32:
         return exact, None
-    return exact, OpenVinoRuntime(backbone, core.compile_model(network, "CPU", hint), scores)
+    try:
+        return exact, OpenVinoRuntime(backbone, core.compile_model(network, "CPU", hint), scores)
+    except RuntimeError as error:
+        cause = str(error).strip().rpartition("\n")[2]
+        _log.warning("OpenVINO cannot use reduced precision here, and keeps to float32: %s", cause)
+        return exact, None
 
 
 class OpenVinoRuntime:
