@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -14,6 +15,7 @@ from gpify_ros.images.photos import find_photos, read_photo
 from gpify_ros.model.folder import read_model, write_model
 from gpify_ros.model.probes import Probes
 from gpify_ros.model.readout import Readout
+from gpify_ros.model.runtimes import choice
 from gpify_ros.model.runtimes.cuda import half_precision_step
 from gpify_ros.model.runtimes.frame_sizes import MAX_GRAPHS, STEADY_FRAMES, FrameSizes
 from gpify_ros.model.runtimes.openvino import OpenVinoRuntime
@@ -176,3 +178,11 @@ def test_a_size_that_cannot_be_captured_is_still_served(plain, caplog):
     sizes = FrameSizes(plain.backbone, capture)
     assert [sizes(np.zeros((10, 40, 3), np.uint8)) for _ in range(9)] == [(224, 224, 3)] * 9
     assert caplog.text.count("out of memory") == 1
+
+
+def test_emulated_reduced_precision_gives_way_to_float32(monkeypatch, caplog):
+    exact, emulated = SimpleNamespace(name="f32"), SimpleNamespace(name="bf16")
+    monkeypatch.setattr(choice, "openvino_runtimes", lambda *_: (exact, emulated))
+    monkeypatch.setattr(choice, "time", SimpleNamespace(perf_counter=iter([0, 1, 1, 31]).__next__))
+    assert choice.choose_runtime(None, None, torch.device("cpu"), fault=lambda _: None) is exact
+    assert "emulate" in caplog.text

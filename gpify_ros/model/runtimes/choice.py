@@ -1,6 +1,7 @@
 """Picks the fastest runtime that gives the right answers on this machine."""
 
 import logging
+import time
 from collections.abc import Callable
 
 import numpy as np
@@ -16,6 +17,8 @@ from gpify_ros.model.runtimes.runtime import Runtime
 from gpify_ros.model.runtimes.second_look import SecondLook
 
 _log = logging.getLogger(__name__)
+# Emulated bfloat16 takes about 30 times as long as float32. A busy computer must not look like it.
+_EMULATED = 8
 
 
 def choose_runtime(
@@ -30,8 +33,15 @@ def choose_runtime(
 ) -> Runtime:
     """`fault` runs a candidate, which also warms it up, and says what is wrong with it."""
 
+    seconds: list[float] = []
+
     def agrees(runtime: Runtime, successor: str) -> bool:
-        if reason := fault(runtime):
+        start = time.perf_counter()
+        reason = fault(runtime)
+        seconds.append(time.perf_counter() - start)
+        if reason is None and seconds[-1] > _EMULATED * seconds[0]:
+            reason = "it is slower, so this processor seems only to emulate it"
+        if reason:
             _log.warning("%s is not used, and %s takes over: %s.", runtime.name, successor, reason)
         return reason is None
 
