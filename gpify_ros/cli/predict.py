@@ -29,7 +29,7 @@ def predict(
     photos = [photo for path in paths for photo in _photos_at(path)]
 
     from gpify_ros.model.model import Model
-    from gpify_ros.model.runtimes.runtime import keep_busy
+    from gpify_ros.threads import threaded_map
 
     model = Model.load(model_folder, device, bulk=len(photos) >= _BULK)
 
@@ -39,8 +39,8 @@ def predict(
         except BadImageError as error:
             return model.failure(Status.BAD_IMAGE), error
 
-    unreadable = 0
-    for photo, (result, error) in zip(photos, keep_busy(model.runtime, judge, photos), strict=True):
+    unreadable, threads = 0, model.runtime.workers
+    for photo, (result, error) in zip(photos, threaded_map(judge, photos, threads), strict=True):
         if error:
             unreadable += 1
             print(f"gpify: {error}. Replace or remove it", file=sys.stderr)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from gpify_ros.confidence.scorer import GPify
-from gpify_ros.confidence.whitening import class_means
+from gpify_ros.confidence.stand_ins import towards_next_class
 from gpify_ros.model.backbone import Backbone
 from gpify_ros.model.readout import Readout
 from gpify_ros.model.runtimes.runtime import Runtime
@@ -56,8 +56,7 @@ class Probes(FrameProbes):
     def around(frames: FrameProbes, scorer: GPify, features: Tensor, labels: Tensor) -> "Probes":
         """Find borderlines by moving training features from their own class towards the next."""
         chosen = torch.linspace(0, len(labels) - 1, BORDERLINES).long()
-        means = class_means(features, labels, scorer.classes)
-        towards = (means.roll(1, dims=0) - means)[labels[chosen]]
+        towards = towards_next_class(features, labels)[labels[chosen]]
         blends = features[chosen, None] + torch.linspace(0.1, 0.6, 64)[:, None] * towards[:, None]
         off_halfway = (scorer(blends).confidence - (1 + 1 / scorer.classes) / 2).abs()
         borderlines = blends[torch.arange(BORDERLINES), off_halfway.argmin(1)]

@@ -14,8 +14,8 @@ from gpify_ros.images.photos import read_photo
 from gpify_ros.model.folder import check_destination, read_model, write_model
 from gpify_ros.model.manifest import Manifest
 from gpify_ros.model.model import Model
-from gpify_ros.model.runtimes.runtime import keep_busy
 from gpify_ros.progress import Report, tracked
+from gpify_ros.threads import threaded_map
 from gpify_ros.training.dataset import scan_known, scan_unknown
 
 LEVEL = 0.9
@@ -49,7 +49,7 @@ def calibrate_model(
         if digest in seen:
             raise InputError(f"the model was trained on {path}: calibrate with new photos only")
     model = Model(stored, device, fast=True, bulk=True)
-    judged = keep_busy(model.runtime, lambda path: model(read_photo(path)), paths)
+    judged = threaded_map(lambda path: model(read_photo(path)), paths, model.runtime.workers)
     results = list(tracked(judged, len(paths), "Judging photos", report))
 
     known_results = results[: len(dataset.paths)]

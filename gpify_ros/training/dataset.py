@@ -4,7 +4,6 @@ import hashlib
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from gpify_ros.errors import InputError
 from gpify_ros.images.photos import SUFFIXES, find_photos, is_litter, read_photo
 from gpify_ros.images.pixels import BadImageError
 from gpify_ros.progress import Report, tracked
+from gpify_ros.threads import threaded_map
 
 _log = logging.getLogger(__name__)
 DIGEST_BYTES = 12
@@ -85,12 +85,8 @@ def _distinct(
     report: Report,
     stage: str = "Checking photos",
 ) -> Dataset:
-    pool = ThreadPoolExecutor(_READERS)
-    try:
-        pending = pool.map(_digest, [path for path, _ in photos])
-        outcomes = list(tracked(pending, len(photos), stage, report))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    pending = threaded_map(_digest, [path for path, _ in photos], _READERS)
+    outcomes = list(tracked(pending, len(photos), stage, report))
     if unreadable := [str(outcome) for outcome in outcomes if isinstance(outcome, BadImageError)]:
         raise InputError(f"{_listed(unreadable)}. Replace or remove what cannot be read")
 

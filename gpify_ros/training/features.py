@@ -11,8 +11,8 @@ from gpify_ros.images.photos import read_photo
 from gpify_ros.model.backbone import Backbone
 from gpify_ros.model.probes import FrameProbes
 from gpify_ros.model.runtimes.choice import choose_runtime
-from gpify_ros.model.runtimes.runtime import keep_busy
 from gpify_ros.progress import Report, tracked
+from gpify_ros.threads import threaded_map
 from gpify_ros.training.augment import augmented
 
 MAX_VIEWS = 4
@@ -45,7 +45,7 @@ def extract_features(
         for view in range(views):
             features[index, view] = runtime(augmented(rgb, random) if view else rgb)
 
-    done = keep_busy(runtime, extract, range(len(paths)))
+    done = threaded_map(extract, range(len(paths)), runtime.workers)
     for _ in tracked(done, len(paths), "Looking at photos", report):
         pass
     return torch.from_numpy(features)
