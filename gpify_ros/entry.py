@@ -58,7 +58,7 @@ def _missing(module: str) -> str:
         way_out = "build with colcon, or install a C++ compiler and reinstall gpify_ros"
     elif module in _ROS_MODULES:
         way_out = "source ROS 2 and a colcon build of gpify_ros, or install the `ros` extra"
-    elif module in ("skimage", "matplotlib"):
+    elif module == "skimage":
         way_out = "install gpify_ros with its `demo` extra"
     else:
         way_out = "activate the Python environment that has gpify_ros's dependencies"

@@ -1,19 +1,30 @@
 """Spreads work on photos over threads."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
+_AHEAD = 256
 
 
 def threaded_map(
     work: Callable[[Item], Outcome], items: Iterable[Item], threads: int
 ) -> Iterator[Outcome]:
-    """`map(work, items)`, in order. An error or Ctrl-C drops the items not yet started."""
+    """`map(work, items)`, in order, and never more than `_AHEAD` items ahead of its reader.
+
+    An error or Ctrl-C drops the items not yet started.
+    """
     pool = ThreadPoolExecutor(threads)
+    pending: deque[Future[Outcome]] = deque()
     try:
-        yield from pool.map(work, items)
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) == _AHEAD:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)

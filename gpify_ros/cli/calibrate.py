@@ -1,18 +1,15 @@
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from gpify_ros.cli.options import Device, Json, ModelFolder, Output, Unknown
+from gpify_ros.cli.options import Device, Json, Known, ModelFolder, Output, Unknown
 from gpify_ros.cli.terminal import progress
 from gpify_ros.cli.wording import as_json_line, expectations
 
 
 def calibrate(
     model_folder: ModelFolder,
-    known: Annotated[
-        Path, typer.Argument(metavar="KNOWN", help="New photos, in a folder for each class.")
-    ],
+    known: Known,
     output: Output,
     unknown: Unknown = None,
     max_risk: Annotated[

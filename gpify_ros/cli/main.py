@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from gpify_ros.cli import bench, calibrate, demo, info, predict, train
+from gpify_ros.cli import bench, calibrate, demo, evaluate, info, predict, train
 from gpify_ros.cli.terminal import StandardErrorHandler
 from gpify_ros.errors import InputError
 
@@ -15,7 +15,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for verb in (demo.demo, train.train, calibrate.calibrate, predict.predict, info.info, bench.bench):
+for verb in (
+    demo.demo,
+    train.train,
+    calibrate.calibrate,
+    predict.predict,
+    evaluate.evaluate,
+    info.info,
+    bench.bench,
+):
     app.command()(verb)
 
 

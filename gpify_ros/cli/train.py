@@ -6,7 +6,8 @@ import typer
 from gpify_ros.cli.options import Device, Json, Output, Unknown
 from gpify_ros.cli.terminal import progress
 from gpify_ros.cli.wording import as_json_line, expectations
-from gpify_ros.confidence.evidence import Goal
+from gpify_ros.confidence.evidence import Goal, Reference
+from gpify_ros.errors import InputError
 from gpify_ros.model.manifest import DEFAULT_BACKBONE
 
 
@@ -20,7 +21,15 @@ def train(
     weights: Annotated[
         Path | None, typer.Option(help="The backbone's weights, in place of a download.")
     ] = None,
-    recipe: Annotated[Literal["default"], typer.Option(help="How to fit the flow.")] = "default",
+    recordings: Annotated[
+        bool, typer.Option("--recordings", help="Each subfolder of a class is one recording.")
+    ] = False,
+    recipe: Annotated[
+        Literal["default", "paper"], typer.Option(help="paper needs thousands of photos.")
+    ] = "default",
+    reference: Annotated[
+        Reference | None, typer.Option(help="For the paper's Pr. By default, optimised.")
+    ] = None,
     max_risk: Annotated[
         float, typer.Option(help="The share of accepted frames that may be wrong.")
     ] = Goal.max_risk,
@@ -33,6 +42,10 @@ def train(
 ) -> None:
     """Turn a folder of photos into a model, and say how far to trust it."""
     goal = Goal(max_risk, unknown_share)
+    if recipe == "paper":
+        reference = reference or Reference.OPTIMISED
+    elif reference:
+        raise InputError("--reference belongs to the paper's recipe: give --recipe paper too")
 
     from gpify_ros.training.train import train_model
 
@@ -43,6 +56,8 @@ def train(
             backbone_name=backbone,
             weights=weights,
             unknown=unknown or (),
+            recordings=recordings,
+            reference=reference,
             goal=goal,
             seed=seed,
             device=device,
@@ -51,5 +66,6 @@ def train(
     if as_json:
         print(as_json_line(model_id, manifest))
         return
-    print(f"Wrote {output}: {len(manifest.classes)} classes, {manifest.evidence.photos} photos.")
+    photo_count = sum(manifest.photos_per_class)
+    print(f"Wrote {output}: {len(manifest.classes)} classes, {photo_count} photos.")
     print(*expectations(manifest), sep="\n")

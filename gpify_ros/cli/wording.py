@@ -6,6 +6,9 @@ import math
 from gpify_ros.model.manifest import Manifest
 from gpify_ros.model.result import Result
 
+# A sound flow puts about one known photo in a thousand below its whole reference set.
+COLLAPSED = 0.25
+
 
 def as_json_line(model_id: str, manifest: Manifest) -> str:
     return json.dumps({"model_id": model_id} | manifest.model_dump(mode="json"))
@@ -13,6 +16,18 @@ def as_json_line(model_id: str, manifest: Manifest) -> str:
 
 def expectations(manifest: Manifest) -> list[str]:
     """How far to trust a model."""
+    at_floor = manifest.evidence.known_at_floor
+    if at_floor < COLLAPSED:
+        return _promise(manifest)
+    return [
+        *_promise(manifest),
+        f"The flow has COLLAPSED: it finds {at_floor:.0%} of held-out photos of known classes "
+        "wholly unfamiliar, and gives them the lowest confidence.",
+        "It has memorised its few photos. Use the default recipe, or thousands of photos.",
+    ]
+
+
+def _promise(manifest: Manifest) -> list[str]:
     evidence = manifest.evidence
     max_risk, share = f"{100 * evidence.goal.max_risk:g}%", evidence.goal.unknown_share
     accuracy = f"Accuracy: {evidence.accuracy:.1%} on {evidence.photos} held-out photos."

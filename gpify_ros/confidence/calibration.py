@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 # Real frames differ more than held-out photos do, and a saturated softmax cannot rank them.
-LABEL_SMOOTHING = 0.03
+LABEL_SMOOTHING = 0.05
 # However remote the stand-ins are, a real unknown may be nearer. So none counts as further below
 # the known photos' median than this many times their 5th percentile is, plus one nat.
 FENCE = 4

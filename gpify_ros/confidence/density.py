@@ -10,7 +10,7 @@ from gpify_ros.confidence.whitening import class_means
 # These are part of model format 1: a stored model scores differently if they change.
 COUPLINGS = 2
 HIDDEN = 32
-CONCENTRATION = 100.0
+CONCENTRATION = 50.0
 TAIL_START = 1.5  # In standard deviations of the log-radius.
 TAIL_WEIGHT = 6.0
 
@@ -18,27 +18,32 @@ TAIL_WEIGHT = 6.0
 class ClassMixture(nn.Module):
     """The flow's base density, up to a constant.
 
-    `log p(u) = logsumexp_c(CONCENTRATION * cos(u, direction_c)) - TAIL_WEIGHT * tail(|u|)`
+    `log p(u) = logsumexp_c(concentration_c * cos(u, direction_c)) - TAIL_WEIGHT * tail(|u|)`
 
     The first term is a von Mises-Fisher mixture, which finds unknowns that resemble the known
-    classes. The second is near zero at the radius of familiar frames and grows beyond it, which
-    finds a covered lens, noise and blur. It grows with the square of the log-radius, faster than
-    volume does, so the density has a finite integral.
+    classes. A class's concentration is `CONCENTRATION` over its photos' mean cosine, so a typical
+    photo of any class is as likely, and a class far from the rest does not shelter its look-alikes.
+
+    The second term is near zero at the radius of familiar frames and grows beyond it, which finds
+    a covered lens, noise and blur. It grows with the square of the log-radius, faster than volume
+    does, so the density has a finite integral.
     """
 
     directions: Tensor
+    concentrations: Tensor
     log_radius_mean: Tensor
     log_radius_std: Tensor
 
     def __init__(self, dim: int, classes: int) -> None:
         super().__init__()
         self.register_buffer("directions", torch.zeros(classes, dim))
+        self.register_buffer("concentrations", torch.zeros(classes))
         self.register_buffer("log_radius_mean", torch.zeros(()))
         self.register_buffer("log_radius_std", torch.ones(()))
 
     def forward(self, u: Tensor) -> Tensor:
         excess = (log_radius(u) - self.log_radius_mean) / self.log_radius_std - TAIL_START
-        terms = CONCENTRATION * self.cosines(u)
+        terms = self.concentrations * self.cosines(u)
         # Not every runtime's logsumexp guards against overflow, so the peak is taken out here.
         peak = terms.amax(-1)
         direction = peak + (terms - peak.unsqueeze(-1)).exp().sum(-1).log()
@@ -49,7 +54,10 @@ class ClassMixture(nn.Module):
 
     def fit(self, u: Tensor, labels: Tensor, held_out_log_radii: Tensor) -> None:
         """Whitening shrinks the rows that it was fitted on, so the radius comes from others."""
-        self.directions = normalize(class_means(normalize(u), labels, len(self.directions)))
+        means = class_means(normalize(u), labels, len(self.directions))
+        self.directions = normalize(means)
+        # The length of a mean of unit vectors is their mean cosine to it.
+        self.concentrations = CONCENTRATION / means.norm(dim=-1).clamp(min=0.05)
         self.log_radius_mean = held_out_log_radii.mean()
         self.log_radius_std = held_out_log_radii.std(correction=0).clamp(min=0.01)
 

@@ -1,12 +1,21 @@
 """What a threshold aims at and rests on. It needs no torch, so that a manifest reads quickly."""
 
 from dataclasses import dataclass
+from enum import Enum
 
 from gpify_ros.errors import InputError
 
 ACCEPTS_NOTHING = 2.0
 FOLDS = 5
 MIN_PER_CLASS = FOLDS
+
+
+class Reference(str, Enum):
+    """The paper's three ways to make the set `S` of log-likelihoods (section 5.3)."""
+
+    TRAIN = "train"
+    STD_1 = "std1"
+    OPTIMISED = "optimised"
 
 
 @dataclass(frozen=True)
@@ -45,3 +54,5 @@ class Evidence:
     """The smallest `max_risk` at which anything would be accepted."""
     guarantee: float | None = None
     """The probability that the goal is met. None where the figures are only estimates."""
+    known_at_floor: float = 0.0
+    """The share of known photos whose `Pr` is 0, as when the paper's flow has collapsed."""

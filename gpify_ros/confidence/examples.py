@@ -23,10 +23,16 @@ class Examples:
     """Photos that share a number are held out together."""
     unknown_features: Tensor | None = None
     """Real unknown things, shaped as `features`."""
+    widths: tuple[int, ...] | None = None
+    """Where a row is several feature vectors end to end, the width of each. The final is last."""
 
     @property
     def unknown(self) -> Tensor:
         return self.features[:0] if self.unknown_features is None else self.unknown_features
+
+    @property
+    def parts(self) -> tuple[int, ...]:
+        return self.widths or (self.features.shape[-1],)
 
     @staticmethod
     def checked(features: Any, logits: Any, labels: Any, groups: Any) -> "Examples":

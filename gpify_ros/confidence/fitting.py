@@ -29,7 +29,7 @@ class Fit:
         features, self._labels = examples.views(chosen)
         self._random = torch.Generator().manual_seed(seed)
         with seeded(seed):
-            self.scorer = GPify(features.shape[1], examples.classes).requires_grad_(False)
+            self.scorer = GPify(examples.parts, examples.classes).requires_grad_(False)
         self.scorer.has_photos[self._labels] = True
         self.scorer.whitening.fit(features, self._labels)
         self._whitened = self.scorer.whitening(features)

@@ -21,27 +21,35 @@ _SAMPLE = 500
 
 def fold_numbers(examples: Examples, seed: int) -> Tensor:
     """The fold in which each photo is held out."""
-    labels = examples.labels.numpy()
-    splitter = StratifiedGroupKFold(FOLDS, shuffle=True, random_state=seed)
+    labels, groups = examples.labels.numpy(), _groups(examples, seed)
+    splitter = StratifiedGroupKFold(
+        min(FOLDS, len(np.unique(groups))), shuffle=True, random_state=seed
+    )
     folds = torch.empty_like(examples.labels)
-    for number, (_, held) in enumerate(splitter.split(labels, labels, _groups(examples, seed))):
+    for number, (_, held) in enumerate(splitter.split(labels, labels, groups)):
         folds[held] = number
     return folds
 
 
 def unknown_fold_numbers(examples: Examples, seed: int) -> Tensor:
     """One cluster of the unknown photos for each fold, so that whole kinds of thing are new."""
-    appearance = normalize(examples.unknown[:, 0]).numpy()
+    appearance = _appearance(examples.unknown, examples.parts)
     if len(appearance) < FOLDS:
         return torch.arange(len(appearance))
     return torch.tensor(_k_means(appearance, FOLDS, seed))
+
+
+def _appearance(features: Tensor, widths: tuple[int, ...]) -> np.ndarray:
+    """Unit vectors in which each part of the features has the same weight."""
+    parts = features[:, 0].split(list(widths), dim=-1)
+    return normalize(torch.cat([normalize(part) for part in parts], dim=-1)).numpy()
 
 
 def _groups(examples: Examples, seed: int) -> np.ndarray:
     """The user's groups. A class that has none, or only one, is clustered by appearance."""
     labels = examples.labels.numpy()
     groups = np.zeros_like(labels) if examples.groups is None else examples.groups.numpy().copy()
-    appearance = normalize(examples.features[:, 0]).numpy()
+    appearance = _appearance(examples.features, examples.parts)
     reach = LOOK_ALIKE * max(0.0, 1 - float(np.square(appearance.mean(0)).sum()))
     for label in np.unique(labels):
         members = labels == label

@@ -5,18 +5,21 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from gpify_ros.confidence.bank import Bank
 from gpify_ros.confidence.calibration import Logistic, fit_logit_scale, fit_pr
 from gpify_ros.confidence.evidence import Goal
 from gpify_ros.confidence.examples import Examples
 from gpify_ros.confidence.fitting import Fit
 from gpify_ros.confidence.held_out import HeldOut, cross_validate
-from gpify_ros.confidence.scorer import GPify, gpify
+from gpify_ros.confidence.scorer import GPify
+from gpify_ros.confidence.scores import gpify
 from gpify_ros.confidence.threshold import estimate_threshold
 
-FLOW_STOPS = (20, 40, 80)
+# With no unknowns to train against, more steps make every frame likelier, known or not.
+FLOW_STOPS = (20,)
 FLOW_STOPS_AGAINST_UNKNOWNS = (20, 80, 320)
 # Pr's prior. It is not the goal's share, so that a change of goal moves only the threshold.
-PRIOR_UNKNOWN = 0.2
+PRIOR_UNKNOWN = 0.5
 
 
 # Callers often collect their features inside no_grad() or inference_mode(), and fit there too.
@@ -27,7 +30,7 @@ def fit_default(
     goal: Goal,
     seed: int,
     report: Callable[[float], None] = lambda share_done: None,
-) -> GPify:
+) -> tuple[GPify, Bank]:
     stops = FLOW_STOPS_AGAINST_UNKNOWNS if len(examples.unknown) else FLOW_STOPS
     known, unknowns = cross_validate(examples, stops, seed, report)
 
@@ -58,7 +61,8 @@ def fit_default(
         goal,
         len(examples.unknown),
     )
-    return scorer
+    final = examples.features[:, 0, -examples.parts[-1] :]
+    return scorer, Bank.sampled(final, scorer.logit_scale * known.logits, examples.labels, seed)
 
 
 def _pr_map(known: HeldOut, unknowns: list[HeldOut], column: int) -> Logistic:

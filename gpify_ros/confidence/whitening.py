@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-SHRINKAGE = 0.5
+SHRINKAGE = 1.0
 _ROWS_AT_ONCE = 4096
 # Keeps a feature that never varied in training from being magnified without bound.
 _VARIANCE_FLOOR = 0.1
@@ -15,29 +15,31 @@ def class_means(x: Tensor, labels: Tensor, classes: int) -> Tensor:
     return sums / torch.bincount(labels, minlength=classes).clamp(min=1)[:, None]
 
 
-def _polar(features: Tensor) -> Tensor:
-    """Direction and log-length: length then counts as one feature, not as a factor in all."""
-    length = features.norm(dim=-1, keepdim=True).clamp(min=1e-12)
-    return torch.cat([features / length, length.log()], dim=-1)
-
-
 class Whitening(nn.Module):
-    """Maps `(..., dim)` features to `(..., dim + 1)`, with the origin amid the classes."""
+    """Maps features to one more value for each of their parts, with the origin amid the classes."""
 
     centre: Tensor
     matrix: Tensor
 
-    def __init__(self, dim: int) -> None:
+    def __init__(self, widths: tuple[int, ...]) -> None:
         super().__init__()
-        self.register_buffer("centre", torch.zeros(dim + 1))
-        self.register_buffer("matrix", torch.eye(dim + 1))
+        self.widths = list(widths)
+        self.register_buffer("centre", torch.zeros(sum(widths) + len(widths)))
+        self.register_buffer("matrix", torch.eye(len(self.centre)))
 
     def forward(self, features: Tensor) -> Tensor:
-        return nn.functional.linear(_polar(features) - self.centre, self.matrix)
+        return nn.functional.linear(self._polar(features) - self.centre, self.matrix)
+
+    def _polar(self, features: Tensor) -> Tensor:
+        """Each part's direction and log-length: length is then one feature, not a factor in all."""
+        parts = features.split(self.widths, dim=-1)
+        lengths = [part.norm(dim=-1, keepdim=True).clamp(min=1e-12) for part in parts]
+        directions = [part / length for part, length in zip(parts, lengths, strict=True)]
+        return torch.cat([*directions, torch.cat(lengths, dim=-1).log()], dim=-1)
 
     def fit(self, features: Tensor, labels: Tensor) -> None:
-        """Whiten by the within-class covariance, with a share of its own diagonal added."""
-        x = _polar(features)
+        """Whiten by the within-class covariance, with its own diagonal added."""
+        x = self._polar(features)
         means = class_means(x, labels, int(labels.max()) + 1)
         covariance = torch.zeros_like(self.matrix, dtype=torch.float64)
         for rows, row_labels in zip(

@@ -1,5 +1,6 @@
 """A frozen timm network that turns pixels into one feature vector."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -7,12 +8,14 @@ import timm
 import torch
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, normalize
+from torch.nn.functional import interpolate
 
 from gpify_ros.errors import InputError
 from gpify_ros.model.manifest import DEFAULT_BACKBONE, BackboneSpec, Preprocessing
 
 SIZE = 224
+# The spread of the centre-weighted mean, as a share of the frame's side.
+CENTRE_STD = 0.16
 
 
 class Backbone(nn.Module):
@@ -48,24 +51,42 @@ class Backbone(nn.Module):
         return self.embed(images.to(next(self.network.parameters()).dtype))
 
     def embed(self, images: Tensor) -> Tensor:
-        """Features of normalised `(N, 3, size, size)` images. Each depth has equal weight."""
+        """Features of normalised `(N, 3, size, size)` images: their parts, end to end."""
+        return torch.cat([part.float() for part in self._parts(images)], dim=1)
+
+    def widths(self) -> tuple[int, ...]:
+        size = self.preprocessing.size
+        return tuple(part.shape[1] for part in self._parts(torch.zeros(1, 3, size, size)))
+
+    def _parts(self, images: Tensor) -> list[Tensor]:
+        """Earlier layers keep colour and texture. The network's own final feature comes last."""
+        network = self.network
+        if self.spec.features == "final":
+            return [network(images)]
         if self.spec.features == "tokens":
-            blocks = self.network.forward_intermediates(
+            depth = len(network.blocks)
+            last, (early, late) = network.forward_intermediates(
                 images,
-                indices=3,
+                indices=[depth // 4, depth - 2],
                 return_prefix_tokens=True,
                 norm=True,
                 output_fmt="NLC",
-                intermediates_only=True,
             )
-            parts = [prefix[:, 0] for _, prefix in blocks] + [blocks[-1][0].mean(1)]
-        elif self.spec.features == "stages":
-            last, stages = self.network.forward_intermediates(images, indices=3)
-            parts = [stage.mean((2, 3)) for stage in stages[:-1]]
-            parts.append(self.network.forward_head(last, pre_logits=True))
+            patches = last[:, network.num_prefix_tokens :]
+            parts = [_centre(early[0]), _centre(patches), patches.amax(1), late[1][:, 0]]
         else:
-            parts = [self.network(images)]
-        return torch.cat([normalize(part.float()) for part in parts], dim=1)
+            last, stages = network.forward_intermediates(images, indices=3)
+            maps = [stage.flatten(2).transpose(1, 2) for stage in stages[:-1]]
+            parts = [*map(_centre, maps), *(cells.mean(1) for cells in maps)]
+        return [*parts, network.forward_head(last, pre_logits=True)]
+
+
+def _centre(cells: Tensor) -> Tensor:
+    """The centre-weighted mean of a square of `(N, cells, width)` features."""
+    side = math.isqrt(int(cells.shape[1]))
+    offsets = (torch.arange(side, device=cells.device) + 0.5) / side - 0.5
+    weights = (offsets.square() / (-2 * CENTRE_STD**2)).softmax(0)
+    return (weights[:, None] * weights).flatten().to(cells.dtype) @ cells
 
 
 def empty_backbone(spec: BackboneSpec, preprocessing: Preprocessing) -> Backbone:
@@ -76,7 +97,9 @@ def empty_backbone(spec: BackboneSpec, preprocessing: Preprocessing) -> Backbone
     return Backbone(network, spec, preprocessing)
 
 
-def pretrained_backbone(name: str, weights: Path | None = None) -> Backbone:
+def pretrained_backbone(
+    name: str, weights: Path | None = None, *, final_only: bool = False
+) -> Backbone:
     """A timm backbone, with its weights from Hugging Face or from a local file."""
     name = name.removeprefix("hf-hub:").removeprefix("timm/")
     if not _is_registered(name):
@@ -108,7 +131,8 @@ def pretrained_backbone(name: str, weights: Path | None = None) -> Backbone:
             f"cannot get {name} from Hugging Face ({cause}): "
             "check the name and the connection, or give a local file with --weights"
         ) from error
-    spec = BackboneSpec(name=name, sized=sized, features=_feature_kind(network))
+    kind: Any = "final" if final_only else _feature_kind(network)
+    spec = BackboneSpec(name=name, sized=sized, features=kind)
     return Backbone(network, spec, Preprocessing(size=size, mean=config.mean, std=config.std))
 
 
@@ -122,8 +146,8 @@ def _create(name: str, size: int | None, **source: Any) -> nn.Module:
     return network
 
 
-def _feature_kind(network: nn.Module) -> Any:
+def _feature_kind(network: nn.Module) -> str:
     if isinstance(network, VisionTransformer) and network.num_prefix_tokens:
-        return "tokens"
+        return "tokens" if len(network.blocks) > 3 else "final"
     stages = getattr(network, "feature_info", ())
     return "stages" if hasattr(network, "forward_intermediates") and len(stages) >= 3 else "final"

@@ -13,15 +13,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import safetensors.numpy
 from pydantic import ValidationError
 
+from gpify_ros.destination import check_writable
 from gpify_ros.errors import InputError
 from gpify_ros.model.manifest import Manifest
 
 MANIFEST = "manifest.json"
 FORMAT = "gpify_ros model"
 FORMAT_VERSION = 1
-PARTS = ("backbone", "scorer", "probes", "photos")
+PARTS = ("backbone", "scorer", "probes", "photos", "bank")
 _MAX_MANIFEST_BYTES = 2**24
 _PARTIAL = ".gpify-partial-"
 _WEIGHT_FILE = re.compile(rf"({'|'.join(PARTS)})-[0-9a-f]{{12}}\.safetensors")
@@ -33,6 +35,10 @@ class StoredModel:
     manifest: Manifest
     parts: dict[str, bytes]
     """The safetensors bytes of each of `PARTS`."""
+
+    def trained_on(self) -> set[bytes]:
+        """The digests of the training photos."""
+        return {row.tobytes() for row in safetensors.numpy.load(self.parts["photos"])["digests"]}
 
 
 def read_model(folder: Path) -> StoredModel:
@@ -60,9 +66,7 @@ def check_destination(folder: Path) -> None:
         raise InputError(
             f"{folder} already exists and is not a model: choose another output folder"
         )
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        raise InputError(f"cannot write in {nearest}: choose another output folder")
+    check_writable(folder)
 
 
 def write_model(folder: Path, manifest: Manifest, parts: dict[str, bytes]) -> str:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from gpify_ros.confidence.evidence import Evidence
+from gpify_ros.confidence.evidence import Evidence, Reference
 
 DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 
@@ -34,8 +34,11 @@ class Manifest(_Frozen):
     photos_per_class: tuple[int, ...]
     backbone: BackboneSpec
     preprocessing: Preprocessing
-    feature_dim: int
-    recipe: Literal["default"]
+    feature_widths: tuple[int, ...]
+    """Of the parts that make up the backbone's features. The final feature is last."""
+    recipe: Literal["default", "paper"]
+    reference: Reference | None
+    """The set that gives `Pr` in the paper's recipe."""
     seed: int
     threshold: float = Field(gt=0)
     evidence: Evidence

@@ -5,17 +5,24 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.torch
+from torch import Tensor
 
+from gpify_ros.confidence.paper import PaperGPify
 from gpify_ros.confidence.scorer import GPify
+from gpify_ros.confidence.scores import Scorer
 from gpify_ros.errors import InputError
 from gpify_ros.images.pixels import check_size
 from gpify_ros.model.backbone import empty_backbone
+from gpify_ros.model.close_call import CloseCall
 from gpify_ros.model.devices import choose_device
 from gpify_ros.model.folder import StoredModel, read_model
+from gpify_ros.model.manifest import Manifest
 from gpify_ros.model.probes import Probes
 from gpify_ros.model.readout import Readout
 from gpify_ros.model.result import Result, Roi, Status, judge
 from gpify_ros.model.runtimes.choice import choose_runtime
+
+_RUNNING_PARTS = ("backbone", "scorer", "probes")
 
 
 class Model:
@@ -28,10 +35,8 @@ class Model:
         self.threshold = manifest.threshold
         self.device, self.device_reason = choose_device(device)
         self.backbone = empty_backbone(manifest.backbone, manifest.preprocessing)
-        self.scorer = GPify(manifest.feature_dim, len(self.classes)).requires_grad_(False)
-        self.scorer.threshold, self.scorer.evidence = manifest.threshold, manifest.evidence
-        tensors = {part: safetensors.torch.load(data) for part, data in stored.parts.items()}
-        self.scorer.load_state_dict(tensors["scorer"])
+        tensors = {part: safetensors.torch.load(stored.parts[part]) for part in _RUNNING_PARTS}
+        self.scorer = _scorer(manifest, tensors["scorer"])
         try:
             self.backbone.network.load_state_dict(tensors["backbone"])
         except RuntimeError as error:
@@ -40,13 +45,17 @@ class Model:
                 f"the model: install timm=={manifest.libraries['timm']}"
             ) from error
         self._readout = Readout(self.scorer)
+        unpack = self._readout.unpack
         probes = Probes(**tensors["probes"])
+        # The paper's flow on raw features magnifies rounding too much for reduced precision.
+        is_close = CloseCall(self.scorer) if isinstance(self.scorer, GPify) else None
         self.runtime = choose_runtime(
             self.backbone,
             self._readout,
             self.device,
             fault=lambda runtime: probes.fault(runtime, self._readout),
-            close_call=lambda row: self._readout.is_close_call(row, self.threshold),
+            close_call=lambda row: not is_close or is_close(unpack(row), self.threshold),
+            reduced=is_close is not None,
             fast=fast,
             bulk=bulk,
         )
@@ -68,6 +77,10 @@ class Model:
         return cls(read_model(Path(folder).expanduser()), device, fast, bulk)
 
     def __call__(self, rgb: np.ndarray) -> Result:
+        return self.examine(rgb)[0]
+
+    def examine(self, rgb: np.ndarray) -> tuple[Result, np.ndarray]:
+        """The result, and the features that it rests on."""
         rgb = np.asarray(rgb)
         if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3:
             raise InputError(f"the frame is {rgb.dtype} {rgb.shape}: give H x W x 3 uint8 RGB")
@@ -75,11 +88,11 @@ class Model:
         check_size(width, height)
         # torch.from_numpy needs both, and a frame that has them is not copied.
         values = self.runtime(np.require(rgb, requirements=("C", "W")))
-        if not np.isfinite(values).all():
-            return self.failure(Status.INFERENCE_ERROR)
         row = self._readout.unpack(values)
+        if not np.isfinite(values).all():
+            return self.failure(Status.INFERENCE_ERROR), row.features
         pr = row.in_distribution_probability
-        return Result(
+        result = Result(
             status=judge(row.confidence, row.softmax_probability, pr, self.threshold),
             threshold=self.threshold,
             model_id=self.model_id,
@@ -92,7 +105,21 @@ class Model:
             class_confidences=tuple(row.class_confidences.tolist()),
             roi=Roi(height=height, width=width),
         )
+        return result, row.features
 
     def failure(self, status: Status) -> Result:
         """The result for a frame that could not be judged."""
         return Result(status, self.threshold, self.model_id)
+
+
+def _scorer(manifest: Manifest, weights: dict[str, Tensor]) -> Scorer:
+    widths, classes = manifest.feature_widths, len(manifest.classes)
+    scorer: Scorer
+    if manifest.reference:
+        flow_photos = len(weights["reference_train"])
+        scorer = PaperGPify(sum(widths), classes, flow_photos, manifest.reference)
+    else:
+        scorer = GPify(widths, classes)
+    scorer.load_state_dict(weights)
+    scorer.threshold, scorer.evidence = manifest.threshold, manifest.evidence
+    return scorer.requires_grad_(False)

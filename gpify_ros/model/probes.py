@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gpify_ros.confidence.scorer import GPify
+from gpify_ros.confidence.scores import Scorer
 from gpify_ros.confidence.stand_ins import towards_next_class
 from gpify_ros.model.backbone import Backbone
 from gpify_ros.model.readout import Readout
@@ -53,7 +53,7 @@ class Probes(FrameProbes):
     class_confidences: Tensor
 
     @staticmethod
-    def around(frames: FrameProbes, scorer: GPify, features: Tensor, labels: Tensor) -> "Probes":
+    def around(frames: FrameProbes, scorer: Scorer, features: Tensor, labels: Tensor) -> "Probes":
         """Find borderlines by moving training features from their own class towards the next."""
         chosen = torch.linspace(0, len(labels) - 1, BORDERLINES).long()
         towards = towards_next_class(features, labels)[labels[chosen]]

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
 
 from gpify_ros.confidence.evidence import Goal
 from gpify_ros.confidence.guarantee import guarantee_threshold
+from gpify_ros.dataset import scan_known, scan_unknown
 from gpify_ros.errors import InputError
 from gpify_ros.images.photos import read_photo
 from gpify_ros.model.folder import check_destination, read_model, write_model
@@ -16,7 +16,6 @@ from gpify_ros.model.manifest import Manifest
 from gpify_ros.model.model import Model
 from gpify_ros.progress import Report, tracked
 from gpify_ros.threads import threaded_map
-from gpify_ros.training.dataset import scan_known, scan_unknown
 
 LEVEL = 0.9
 
@@ -44,7 +43,7 @@ def calibrate_model(
     dataset = scan_known(known, stored.manifest.classes, report)
     unknowns = scan_unknown(unknown, dataset, report)
     paths = dataset.paths + unknowns.paths
-    seen = {row.tobytes() for row in safetensors.numpy.load(stored.parts["photos"])["digests"]}
+    seen = stored.trained_on()
     for path, digest in zip(paths, dataset.digests + unknowns.digests, strict=True):
         if digest in seen:
             raise InputError(f"the model was trained on {path}: calibrate with new photos only")

@@ -27,16 +27,22 @@ def extract_features(
     device: torch.device,
     seed: int,
     report: Report,
+    *,
+    plain: bool = False,
 ) -> Tensor:
-    """`(photos, views, dim)`. View 0 is the photo itself, and the others are augmented copies."""
+    """`(photos, views, dim)`. View 0 is the photo itself, and the others are augmented copies.
+
+    With `plain`, as in the paper's recipe, there are no copies and no reduced precision.
+    """
     runtime = choose_runtime(
         backbone,
         nn.Flatten(),
         device,
         fault=lambda candidate: probes.feature_fault(probes.run(candidate)),
+        reduced=not plain,
         bulk=True,
     )
-    views = min(MAX_VIEWS, max(1, ENOUGH_ROWS // len(paths)))
+    views = 1 if plain else min(MAX_VIEWS, max(1, ENOUGH_ROWS // len(paths)))
     features = np.empty((len(paths), views, probes.features.shape[1]), np.float32)
 
     def extract(index: int) -> None:

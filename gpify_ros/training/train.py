@@ -9,17 +9,19 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from gpify_ros.confidence.evidence import Goal
+from gpify_ros.confidence.evidence import Goal, Reference
 from gpify_ros.confidence.examples import Examples
+from gpify_ros.confidence.paper_recipe import fit_paper
 from gpify_ros.confidence.recipe import fit_default
-from gpify_ros.errors import InputError
+from gpify_ros.confidence.scores import Scorer
+from gpify_ros.dataset import recording_numbers, scan_dataset, scan_unknown
+from gpify_ros.destination import check_outside
 from gpify_ros.model.backbone import pretrained_backbone
 from gpify_ros.model.devices import choose_device
 from gpify_ros.model.folder import check_destination, write_model
 from gpify_ros.model.manifest import DEFAULT_BACKBONE, Manifest
 from gpify_ros.model.probes import FrameProbes, Probes
 from gpify_ros.progress import Report
-from gpify_ros.training.dataset import scan_dataset, scan_unknown
 from gpify_ros.training.features import extract_features
 
 _LIBRARIES = ("gpify_ros", "numpy", "sklearn", "timm", "torch")
@@ -32,34 +34,54 @@ def train_model(
     backbone_name: str = DEFAULT_BACKBONE,
     weights: Path | None = None,
     unknown: Sequence[Path] = (),
+    recordings: bool = False,
+    reference: Reference | None = None,
     goal: Goal | None = None,
     seed: int = 0,
     device: str = "auto",
     report: Report = lambda stage, share: None,
 ) -> tuple[str, Manifest]:
-    """Return the model's id and manifest. Nothing is written until all else has worked."""
+    """Return the model's id and manifest. Nothing is written until all else has worked.
+
+    A `reference` chooses the paper's recipe. With `recordings`, each subfolder of a class is one.
+    """
     check_destination(output)
-    if photos.resolve() in output.resolve().parents:
-        raise InputError(f"{output} would become a class of {photos}: choose a folder outside it")
+    check_outside(output, photos)
     processor, _ = choose_device(device)
     dataset = scan_dataset(photos, report)
+    groups = torch.tensor(recording_numbers(photos, dataset)) if recordings else None
     unknowns = scan_unknown(unknown, dataset, report)
     paths = dataset.paths + unknowns.paths
-    backbone = pretrained_backbone(backbone_name, weights)
+    paper, goal = reference is not None, goal or Goal()
+    backbone = pretrained_backbone(backbone_name, weights, final_only=paper)
     frame_probes = FrameProbes.record(backbone)
-    extracted = extract_features(paths, backbone, frame_probes, processor, seed, report)
+    extracted = extract_features(
+        paths, backbone, frame_probes, processor, seed, report, plain=paper
+    )
     features, unknown_features = extracted.tensor_split([len(dataset.paths)])
-    labels = torch.tensor(dataset.labels)
-    examples = Examples(features, labels, len(dataset.classes), unknown_features=unknown_features)
-    scorer = fit_default(examples, goal or Goal(), seed, partial(report, "Fitting the confidence"))
+    examples = Examples(
+        features,
+        torch.tensor(dataset.labels),
+        len(dataset.classes),
+        groups=groups,
+        unknown_features=unknown_features,
+        widths=backbone.widths(),
+    )
+    fitting = partial(report, "Fitting the confidence")
+    scorer: Scorer
+    if reference:
+        scorer, bank = fit_paper(examples, reference, goal, seed, processor, fitting)
+    else:
+        scorer, bank = fit_default(examples, goal, seed, fitting)
     assert scorer.evidence is not None
     manifest = Manifest(
         classes=dataset.classes,
         photos_per_class=dataset.photos_per_class,
         backbone=backbone.spec,
         preprocessing=backbone.preprocessing,
-        feature_dim=scorer.dim,
-        recipe="default",
+        feature_widths=examples.parts,
+        recipe="paper" if paper else "default",
+        reference=reference,
         seed=seed,
         threshold=scorer.threshold,
         evidence=scorer.evidence,
@@ -72,6 +94,7 @@ def train_model(
         "scorer": _serialised(scorer.state_dict()),
         "photos": _serialised({"digests": digests}),
         "probes": _serialised(vars(probes)),
+        "bank": _serialised(vars(bank)),
     }
     return write_model(output, manifest, parts), manifest
 

@@ -1,22 +1,8 @@
 import json
 
-import pytest
-from PIL import Image
 from programs import gpify
 
 from gpify_ros.model.folder import read_model
-
-
-@pytest.fixture(scope="module")
-def site(drive, tmp_path_factory):
-    """Frames of the drive, which training never saw, each at several sizes."""
-    folder = tmp_path_factory.mktemp("site")
-    for index, step in enumerate(drive):
-        home = folder / ("known" if step.known else "unknown") / step.scene
-        home.mkdir(parents=True, exist_ok=True)
-        for width in (300, 310, 320):
-            Image.fromarray(step.frame[:, :width]).save(home / f"{index}-{width}.png")
-    return folder
 
 
 def test_calibrating_changes_only_the_threshold_and_its_evidence(ground_folder, site, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from programs import GPIFY, contents, gpify
 
 from gpify_ros import InputError
-from gpify_ros.training.dataset import scan_dataset
+from gpify_ros.dataset import recording_numbers, scan_dataset
 from gpify_ros.training.train import train_model
 
 QUICK = ("--backbone", "resnet18")
@@ -107,3 +107,19 @@ def test_splits_are_not_taken_for_classes(few_photos, tmp_path):
 def test_a_model_is_not_written_among_the_classes(few_photos):
     with pytest.raises(InputError, match="would become a class"):
         train_model(few_photos, few_photos / "model")
+
+
+def test_the_papers_recipe_says_when_it_has_collapsed(few_photos, tmp_path):
+    done = gpify("train", few_photos, "-o", tmp_path / "model", "--recipe", "paper", *QUICK)
+    assert "The flow has COLLAPSED" in done.stdout
+    assert "paper with the optimised reference" in gpify("info", tmp_path / "model").stdout
+
+
+def test_a_subfolder_is_a_recording_in_whichever_class(few_photos):
+    with pytest.raises(InputError, match="has no recordings"):
+        recording_numbers(few_photos, scan_dataset(few_photos, print))
+    for photo in sorted(few_photos.glob("gra*/*")):
+        (home := photo.parent / f"day{int(photo.stem) // 3}").mkdir(exist_ok=True)
+        photo.rename(home / photo.name)
+    numbers = recording_numbers(few_photos, scan_dataset(few_photos, print))
+    assert numbers == [0] * 6 + [1, 1, 1, 2, 2, 2] * 2

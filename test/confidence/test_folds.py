@@ -28,3 +28,10 @@ def test_the_users_groups_are_held_out_together():
 def test_a_class_with_one_recording_is_still_split():
     folds = fold_of_each_photo(noise(240, 1), LABELS)
     assert all(len(folds[label == LABELS].unique()) > 1 for label in range(4))
+
+
+def test_two_recordings_of_every_class_make_two_folds():
+    recordings = torch.arange(240) // 120
+    folds = fold_of_each_photo(noise(240, 1), recordings)
+    assert [len(folds[recordings == each].unique()) for each in (0, 1)] == [1, 1]
+    assert folds[0] != folds[-1]

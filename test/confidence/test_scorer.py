@@ -10,7 +10,7 @@ from gpify_ros import GPify, InputError
 from gpify_ros.confidence.evidence import Goal
 from gpify_ros.confidence.examples import Examples
 from gpify_ros.confidence.recipe import fit_default
-from gpify_ros.confidence.scorer import gpify
+from gpify_ros.confidence.scores import gpify
 
 LOGITS = st.lists(st.floats(-50, 50), min_size=2, max_size=40).map(
     lambda values: torch.tensor(values, dtype=torch.float64)
@@ -129,7 +129,7 @@ def test_real_unknowns_teach_the_flow():
     separation = []
     for unknown in (None, lookalikes(3)[:, None]):
         examples = Examples(known[:, None], torch.tensor(LABELS), 6, unknown_features=unknown)
-        scorer = fit_default(examples, Goal(), 0)
+        scorer = fit_default(examples, Goal(), 0)[0]
         likelihoods = scorer(torch.cat([fresh, lookalikes(4)])).log_likelihood
         separation.append(roc_auc_score(np.arange(1200) < 600, likelihoods))
     assert scorer.evidence.unknown_photos == 600
@@ -141,6 +141,21 @@ def test_very_unequal_classes_work():
     scores = GPify.fit(*blobs(labels, 1), labels)(*blobs(np.arange(120) % 12, 2))
     assert set(np.arange(120)[scores.accepted] % 12) >= {0, 1, 2}
     assert scores.accepted[np.arange(120) % 12 > 5].float().mean() < 0.05
+
+
+def test_a_thousand_classes_work():
+    centres = torch.randn(1200, 64, generator=torch.Generator().manual_seed(0))
+
+    def photos(labels, seed):
+        noise = torch.randn(len(labels), 64, generator=torch.Generator().manual_seed(seed))
+        return centres[labels] + 0.5 * noise
+
+    labels = torch.arange(6000) % 1000
+    scorer, bank = fit_default(Examples(photos(labels, 1)[:, None], labels, 1000), Goal(), 0)
+    scores = scorer(photos(torch.arange(1200), 2))
+    assert (scores.accepted & (scores.class_id == torch.arange(1200)))[:1000].float().mean() > 0.9
+    assert scores.accepted[1000:].float().mean() < 0.05
+    assert bank.labels.bincount().min() == 5
 
 
 def test_too_few_photos_for_the_risk_accept_nothing():

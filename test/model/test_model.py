@@ -110,12 +110,8 @@ def test_local_weights_of_any_family_give_timms_features(tmp_path, monkeypatch, 
     with torch.no_grad():
         final = network.forward_head(network.forward_features(images), pre_logits=True)
     features = backbone.embed(images)
-    own = (
-        features.split(final.shape[1], 1)[-2]
-        if kind == "tokens"
-        else features[:, -final.shape[1] :]
-    )
-    torch.testing.assert_close(own, torch.nn.functional.normalize(final), atol=1e-4, rtol=0)
+    assert features.shape[1] == sum(backbone.widths())
+    torch.testing.assert_close(features[:, -backbone.widths()[-1] :], final, atol=1e-4, rtol=1e-4)
     rebuilt = empty_backbone(backbone.spec, backbone.preprocessing)
     rebuilt.network.load_state_dict(backbone.network.state_dict())
     torch.testing.assert_close(rebuilt.embed(images), features)

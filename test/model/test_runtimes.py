@@ -16,7 +16,7 @@ from gpify_ros.model.folder import read_model, write_model
 from gpify_ros.model.probes import Probes
 from gpify_ros.model.readout import Readout
 from gpify_ros.model.runtimes import choice
-from gpify_ros.model.runtimes.cuda import half_precision_step
+from gpify_ros.model.runtimes.cuda import frame_step
 from gpify_ros.model.runtimes.frame_sizes import MAX_GRAPHS, STEADY_FRAMES, FrameSizes
 from gpify_ros.model.runtimes.openvino import OpenVinoRuntime
 
@@ -71,7 +71,7 @@ def test_the_benchmarks_plain_node_does_the_same_work(plain, drive):
     ("spoil", "reason"),
     [
         (lambda row: row * np.nan, "features by nan"),
-        (lambda row: row + np.float32(0.01), "features by"),
+        (lambda row: row * np.float32(1.03), "features by"),
         (lambda row: np.r_[row[:1], row[1] + 0.1, row[2:]].astype(np.float32), "scores by"),
         (lambda row: 1 / 0, "division by zero"),
     ],
@@ -98,7 +98,7 @@ def test_a_frame_at_the_threshold_is_judged_in_float32(ground_folder, plain, dri
 def test_a_small_error_that_the_density_magnifies_is_caught(ground_folder, plain):
     probes = Probes(**safetensors.torch.load(read_model(ground_folder).parts["probes"]))
     readout, scorer = Readout(plain.scorer), plain.scorer
-    steepest = (scorer.density.base.directions[0] @ scorer.whitening.matrix)[:-1]
+    steepest = (scorer.density.base.directions[0] @ scorer.whitening.matrix)[: scorer.dim]
     error = 0.02 * probes.features[0].norm() * steepest / steepest.norm()
 
     def runtime(rgb):
@@ -136,14 +136,14 @@ print([name for name, module in sys.modules.items() if "openvino_telemetry" in n
 def test_the_cuda_step_passes_the_probes_in_half_precision(ground_folder, plain):
     probes = Probes(**safetensors.torch.load(read_model(ground_folder).parts["probes"]))
     readout = Readout(plain.scorer)
-    step = half_precision_step(plain.backbone, readout, torch.device("cpu"))
+    step = frame_step(plain.backbone, readout, torch.device("cpu"), torch.float16)
     assert probes.fault(lambda rgb: step(torch.from_numpy(rgb).float()).numpy(), readout) is None
     assert plain.backbone.network.conv1.weight.dtype == torch.float32
 
 
 def test_the_cuda_step_never_reads_a_value_back(plain):
     """A graph cannot capture a step that does. The meta device has no values, so it would raise."""
-    step = half_precision_step(plain.backbone, Readout(plain.scorer), torch.device("meta"))
+    step = frame_step(plain.backbone, Readout(plain.scorer), torch.device("meta"), torch.float16)
     row = step(torch.empty(720, 1280, 3, dtype=torch.uint8, device="meta"))
     assert (row.shape, row.dtype) == ((6 + 3 + plain.scorer.dim,), torch.float32)
 

@@ -28,11 +28,14 @@ def choose_runtime(
     *,
     fault: Callable[[Runtime], str | None],
     close_call: Callable[[np.ndarray], bool] = lambda row: False,
+    reduced: bool = True,
     fast: bool = True,
     bulk: bool = False,
 ) -> Runtime:
-    """`fault` runs a candidate, which also warms it up, and says what is wrong with it."""
+    """`fault` runs a candidate, which also warms it up, and says what is wrong with it.
 
+    Without `reduced`, a fast runtime keeps to float32.
+    """
     seconds: list[float] = []
 
     def agrees(runtime: Runtime, successor: str) -> bool:
@@ -47,11 +50,11 @@ def choose_runtime(
 
     try:
         if fast and device.type == "cuda":
-            graph = CudaGraphRuntime(backbone, tail, device)
+            graph = CudaGraphRuntime(backbone, tail, device, reduced)
             if agrees(graph, "the plain runtime"):
                 return graph
         elif fast:
-            exact, quick = openvino_runtimes(backbone, tail, bulk)
+            exact, quick = openvino_runtimes(backbone, tail, bulk, reduced)
             if agrees(exact, "the plain runtime"):
                 trusted = quick if quick and agrees(quick, exact.name) else None
                 return SecondLook(trusted, exact, close_call) if trusted else exact

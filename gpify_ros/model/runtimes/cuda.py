@@ -18,13 +18,15 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 class CudaGraphRuntime:
-    def __init__(self, backbone: Backbone, tail: nn.Module, device: torch.device) -> None:
-        self.name = "CUDA graph f16"
+    def __init__(
+        self, backbone: Backbone, tail: nn.Module, device: torch.device, reduced: bool
+    ) -> None:
+        self.name = "CUDA graph f16" if reduced else "CUDA graph f32"
         # One thread runs the graph while the others decode.
         self.workers = min(8, os.cpu_count() or 1)
         self._device = device
         self._stream = torch.cuda.Stream(device)
-        step = half_precision_step(backbone, tail, device)
+        step = frame_step(backbone, tail, device, torch.float16 if reduced else torch.float32)
         torch.cuda.synchronize(device)
         with _ONE_AT_A_TIME, torch.cuda.device(device):
             self._sizes = FrameSizes(backbone, lambda shape: _Graph(step, shape, self._stream))
@@ -34,12 +36,12 @@ class CudaGraphRuntime:
             return self._sizes(rgb)
 
 
-def half_precision_step(
-    backbone: Backbone, tail: nn.Module, device: torch.device
+def frame_step(
+    backbone: Backbone, tail: nn.Module, device: torch.device, dtype: torch.dtype
 ) -> Callable[[Tensor], Tensor]:
-    """A frame on `device` to its row. Only the network is halved: a density needs float32."""
+    """A frame on `device` to its row. Only the network takes `dtype`: a density needs float32."""
     backbone, tail = deepcopy(backbone).to(device), deepcopy(tail).to(device)
-    backbone.network.to(torch.float16, memory_format=torch.channels_last)
+    backbone.network.to(dtype, memory_format=torch.channels_last)
     return lambda frame: tail(backbone(backbone.resize(frame)))[0]
 
 

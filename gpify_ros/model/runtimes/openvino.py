@@ -17,9 +17,9 @@ _FLOAT32 = {"INFERENCE_PRECISION_HINT": "f32"}
 
 
 def openvino_runtimes(
-    backbone: Backbone, tail: nn.Module, bulk: bool
+    backbone: Backbone, tail: nn.Module, bulk: bool, reduced: bool
 ) -> tuple["OpenVinoRuntime", "OpenVinoRuntime | None"]:
-    """One in float32, and one in reduced precision if the processor has that.
+    """One in float32, and one in reduced precision if that is wanted and the CPU has it.
 
     The tail is a graph of its own, because a density needs float32 whatever the backbone has.
     """
@@ -31,7 +31,7 @@ def openvino_runtimes(
     scores = _convert(openvino, tail, torch.ones(*network.output().shape))
     scores = core.compile_model(scores, "CPU", hint | _FLOAT32)
     exact = OpenVinoRuntime(backbone, core.compile_model(network, "CPU", hint | _FLOAT32), scores)
-    if core.get_property("CPU", "INFERENCE_PRECISION_HINT") == openvino.Type.f32:
+    if not reduced or core.get_property("CPU", "INFERENCE_PRECISION_HINT") == openvino.Type.f32:
         return exact, None
     try:
         return exact, OpenVinoRuntime(backbone, core.compile_model(network, "CPU", hint), scores)

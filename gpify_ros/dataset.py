@@ -79,6 +79,20 @@ def scan_unknown(folders: Sequence[Path], known: Dataset, report: Report) -> Dat
     return unknown
 
 
+def recording_numbers(folder: Path, dataset: Dataset) -> list[int]:
+    """For `folder/<class>/<recording>/*`. One recording may show several classes."""
+    places = [path.relative_to(folder).parts[:-1] for path in dataset.paths]
+    if all(len(place) == 1 for place in places):
+        raise InputError(
+            f"{folder} has no recordings: put each one's photos in a folder of its own, as "
+            f"{folder / 'CLASS' / 'RECORDING' / '1.jpg'}, or leave out --recordings"
+        )
+    # The photos that lie loose in a class count as one more recording.
+    names = [place[1] if len(place) > 1 else f"{place[0]}/" for place in places]
+    numbers = {name: number for number, name in enumerate(sorted(set(names)))}
+    return [numbers[name] for name in names]
+
+
 def _distinct(
     classes: tuple[str, ...],
     photos: list[tuple[Path, int]],

@@ -1,0 +1,73 @@
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpify_ros.cli.options import Device, Json, Known, ModelFolder, Unknown
+from gpify_ros.cli.terminal import progress
+
+if TYPE_CHECKING:
+    from gpify_ros.evaluation.summary import Comparison
+
+_HEADINGS = """\
+                        AUROC: right  right  known
+Score                        /wrong  /unk.  /unk.  FPR95   AURC   Tied  Excess AURC"""
+
+
+def evaluate(
+    model_folder: ModelFolder,
+    known: Known,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The folder for the tables and the report.")
+    ],
+    unknown: Unknown = None,
+    unknown_share: Annotated[
+        float | None, typer.Option(help="For risk and coverage. By default, the model's own.")
+    ] = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Skip the rows that need the paper's flow to be fitted.")
+    ] = False,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Measure a model on new photos, beside the paper's baselines."""
+    from gpify_ros.evaluation import output as files
+    from gpify_ros.evaluation.evaluate import evaluate_model
+    from gpify_ros.evaluation.wording import percent, verdict_on
+
+    with progress() as report:
+        summary = evaluate_model(
+            model_folder,
+            known,
+            unknown or [],
+            output,
+            unknown_share=unknown_share,
+            quick=quick,
+            device=device,
+            report=report,
+        )
+    if as_json:
+        print(files.as_json(summary))
+        return
+    print(f"Accuracy: {percent(summary.accuracy)} on {summary.known_photos} known photos.")
+    print("ECE:", ", ".join(f"{name} {value:.1%}" for name, value in summary.ece.items()))
+    for comparison in summary.comparisons:
+        print(f"\n== {comparison.name}", _HEADINGS, sep="\n")
+        print(*_table(comparison, summary.model_score), "", sep="\n")
+        print(*verdict_on(comparison.at_threshold, summary.max_risk), sep="\n")
+    print("\nFigures are times 100, with 95% intervals. * is this model's confidence.")
+    print(f"Wrote {output / files.REPORT}, with JSON and CSV beside it.")
+
+
+def _table(comparison: "Comparison", own: str) -> Iterator[str]:
+    from gpify_ros.evaluation.wording import scale
+
+    for score, row in comparison.scores.items():
+        *others, (_, excess) = row.metrics.items()
+        assert excess is not None
+        cells = [f"{scale(metric) * each.value:.1f}" if each else "-" for metric, each in others]
+        cells += [f"{100 * row.tied_share:.1f}", f"{excess.value:.1f}"]
+        name = f"{score} *" if score == own else score
+        figures = "".join(f"{cell:>7}" for cell in cells)
+        yield f"{name:<28}{figures} ({excess.low:.1f} to {excess.high:.1f})"

@@ -1,0 +1,92 @@
+"""GPify's formula, and what the scorers of both recipes share."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gpify_ros.confidence.evidence import ACCEPTS_NOTHING, Evidence
+from gpify_ros.errors import InputError
+
+
+def gpify(softmax: Tensor, pr: Tensor) -> Tensor:
+    """`(softmax - 1/C) * Pr + 1/C` for each of `C` classes (GPify, section 4.3).
+
+    With two classes, the second value is the sigmoid form of section 4.2.
+
+    >>> gpify(torch.tensor([1.0, 0.0]), torch.tensor(0.5)).tolist()
+    [0.75, 0.25]
+    """
+    chance = 1 / softmax.shape[-1]
+    return (softmax - chance) * pr.unsqueeze(-1) + chance
+
+
+class Scores(NamedTuple):
+    """One value for each row of features, named as in `ClassificationConfidence`."""
+
+    class_id: Tensor
+    confidence: Tensor
+    softmax_probability: Tensor
+    in_distribution_probability: Tensor
+    log_likelihood: Tensor
+    class_confidences: Tensor
+    accepted: Tensor
+    margin: Tensor
+    """How far the largest logit leads the next. The message does not carry it."""
+
+
+class Scorer(nn.Module, ABC):
+    """A head, a flow, and a map from the flow's log-likelihood to `Pr`."""
+
+    has_photos: Tensor
+
+    def __init__(self, dim: int, classes: int) -> None:
+        super().__init__()
+        self.dim = dim
+        self.classes = classes
+        self.threshold = ACCEPTS_NOTHING
+        self.evidence: Evidence | None = None
+        self.register_buffer("has_photos", torch.zeros(classes, dtype=torch.bool))
+
+    @abstractmethod
+    def logits_and_log_likelihood(self, features: Tensor) -> tuple[Tensor, Tensor]: ...
+
+    @abstractmethod
+    def in_distribution_probability(self, log_likelihood: Any) -> Tensor: ...
+
+    def forward(self, features: Any, logits: Any = None) -> Scores:
+        """Score `(..., D)` features. Without `(..., C)` logits, its own head classifies."""
+        features = self._rows("features", features, self.dim)
+        own_logits, log_likelihood = self.logits_and_log_likelihood(features)
+        logits = own_logits if logits is None else self._rows("logits", logits, self.classes)
+        if logits.shape[:-1] != features.shape[:-1]:
+            raise InputError("features and logits differ in number: give one row of each a photo")
+        softmax = logits.softmax(-1)
+        class_id = logits.argmax(-1)
+        pr = self.in_distribution_probability(log_likelihood)
+        class_confidences = gpify(softmax, pr)
+        confidence = class_confidences.amax(-1)
+        known = self.has_photos.index_select(0, class_id.reshape(-1)).view_as(class_id)
+        leaders = logits.topk(2).values
+        return Scores(
+            class_id=class_id,
+            confidence=confidence,
+            softmax_probability=softmax.amax(-1),
+            in_distribution_probability=pr,
+            log_likelihood=log_likelihood,
+            class_confidences=class_confidences,
+            accepted=(confidence >= self.threshold) & known,
+            margin=leaders[..., 0] - leaders[..., 1],
+        )
+
+    def _tensor(self, values: Any) -> Tensor:
+        tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+        return tensor.to(next(self.parameters()))
+
+    def _rows(self, name: str, values: Any, width: int) -> Tensor:
+        rows = self._tensor(values)
+        if rows.dim() == 0 or rows.shape[-1] != width:
+            raise InputError(f"{name} have shape {tuple(rows.shape)}: give rows of {width} values")
+        return rows

@@ -1,0 +1,59 @@
+"""How far the metrics would move with other photos, or with other classes.
+
+Every score is measured on the same resamples, so the differences between scores are paired.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpify_ros.evaluation.metrics import METRICS, Kind, Ranking
+
+RESAMPLES = 1000
+LEVEL = 0.95
+_COUNTS_AT_ONCE = 200_000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @staticmethod
+    def around(value: float | np.ndarray, draws: np.ndarray) -> "Estimate | None":
+        """None for a figure that the photos do not define."""
+        if np.isnan(value):
+            return None
+        low, high = np.nanquantile(draws, ((1 - LEVEL) / 2, (1 + LEVEL) / 2))
+        return Estimate(float(value), min(float(low), float(value)), max(float(high), float(value)))
+
+
+def resampled_metrics(
+    rankings: Mapping[str, Ranking],
+    kinds: np.ndarray,
+    classes: np.ndarray | None = None,
+    seed: int = 0,
+) -> dict[str, dict[str, np.ndarray]]:
+    """`RESAMPLES` values of each metric for each score, by a Poisson bootstrap of the photos.
+
+    With `classes`, which names each photo's, known and unknown classes are drawn first.
+    """
+    random = np.random.default_rng(seed)
+    batches = min(RESAMPLES, 1 + RESAMPLES * len(kinds) // _COUNTS_AT_ONCE)
+    drawn = {name: {metric: np.empty(RESAMPLES) for metric in METRICS} for name in rankings}
+    for batch in np.array_split(np.arange(RESAMPLES), batches):
+        expected = np.ones((len(batch), len(kinds)))
+        if classes is not None:
+            for side in filter(np.any, (kinds != Kind.UNKNOWN, kinds == Kind.UNKNOWN)):
+                names, index = np.unique(classes[side], return_inverse=True)
+                chances = np.full(len(names), 1 / len(names))
+                expected[:, side] = random.multinomial(len(names), chances, len(batch))[:, index]
+        counts = random.poisson(expected)
+        for name, ranking in rankings.items():
+            for metric, values in ranking.metrics(counts).items():
+                drawn[name][metric][batch] = values
+    return drawn

@@ -1,0 +1,89 @@
+"""Runs a model over photos once, and keeps a few numbers for each."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gpify_ros.errors import InputError
+from gpify_ros.evaluation.metrics import Kind
+from gpify_ros.evaluation.scoreboard import GPIFY_ROWS, Scoreboard
+from gpify_ros.evaluation.trial import Trial
+from gpify_ros.images.photos import read_photo
+from gpify_ros.model.model import Model
+from gpify_ros.model.result import Result, Status
+from gpify_ros.progress import Report, tracked
+from gpify_ros.threads import threaded_map
+
+BATCH = 256
+_FIELDS = ("class_id", "status", "softmax_probability", "in_distribution_probability", "confidence")
+
+
+@dataclass(frozen=True)
+class Judged:
+    """An array for each of some fields of `Result`, and for each score."""
+
+    trial: Trial
+    class_id: np.ndarray
+    status: np.ndarray
+    softmax_probability: np.ndarray
+    in_distribution_probability: np.ndarray
+    confidence: np.ndarray
+    scores: dict[str, np.ndarray]
+    own_score: str
+    """The row of `scores` that is the model's confidence."""
+
+    @property
+    def accepted(self) -> np.ndarray:
+        return np.asarray(self.status == Status.ACCEPTED)
+
+    @property
+    def kinds(self) -> np.ndarray:
+        return kinds_of(self.class_id, self.trial)
+
+
+def kinds_of(class_id: np.ndarray, trial: Trial) -> np.ndarray:
+    answers = np.where(class_id == trial.labels, Kind.RIGHT, Kind.WRONG)
+    return np.where(trial.known, answers, Kind.UNKNOWN)
+
+
+def examine_photos(
+    model: Model, paths: Sequence[Path], report: Report
+) -> Iterator[tuple[tuple[Result, ...], Tensor]]:
+    """Batches of results and features, from the runtime that the node uses."""
+
+    def examine(path: Path) -> tuple[Result, np.ndarray]:
+        result, features = model.examine(read_photo(path))
+        if result.status == Status.INFERENCE_ERROR:
+            raise InputError(f"the model gives NaN for {path}: remove the photo, or train again")
+        return result, features
+
+    pending = threaded_map(examine, paths, model.runtime.workers)
+    examined = tracked(pending, len(paths), "Judging photos", report)
+    while batch := list(islice(examined, BATCH)):
+        results, features = zip(*batch, strict=True)
+        yield results, torch.from_numpy(np.stack(features))
+
+
+def judge_trial(model: Model, scoreboard: Scoreboard, trial: Trial, report: Report) -> Judged:
+    fields, scores = defaultdict(list), defaultdict(list)
+    for results, features in examine_photos(model, trial.paths, report):
+        logits, _ = model.scorer.logits_and_log_likelihood(features)
+        final = features[:, -model.manifest.feature_widths[-1] :]
+        for name, values in scoreboard(final, logits).items():
+            scores[name].append(values.numpy().copy())
+        for name in _FIELDS:
+            fields[name].append(np.array([getattr(result, name) for result in results]))
+    own = GPIFY_ROWS[model.manifest.reference]
+    scores[own] = fields["confidence"]
+    return Judged(
+        trial,
+        **{name: np.concatenate(parts) for name, parts in fields.items()},
+        scores={name: np.concatenate(parts) for name, parts in scores.items()},
+        own_score=own,
+    )
