@@ -3,6 +3,7 @@ project(gpify_ros)
 
 find_package(ament_cmake REQUIRED)
 find_package(ament_cmake_python REQUIRED)
+find_package(builtin_interfaces REQUIRED)
 find_package(rosidl_default_generators REQUIRED)
 find_package(sensor_msgs REQUIRED)
 find_package(std_msgs REQUIRED)
@@ -25,10 +26,12 @@ endforeach()
 rosidl_generate_interfaces(${PROJECT_NAME}
   msg/ClassNames.msg
   msg/ClassificationConfidence.msg
-  DEPENDENCIES sensor_msgs std_msgs)
+  msg/GateState.msg
+  DEPENDENCIES builtin_interfaces sensor_msgs std_msgs)
 
-install(PROGRAMS scripts/ros/gpify scripts/ros/gpify-node DESTINATION lib/${PROJECT_NAME})
-install(DIRECTORY config launch DESTINATION share/${PROJECT_NAME} PATTERN __pycache__ EXCLUDE)
+install(PROGRAMS scripts/ros/gpify scripts/ros/gpify-gate scripts/ros/gpify-node
+  DESTINATION lib/${PROJECT_NAME})
+install(DIRECTORY config examples launch DESTINATION share/${PROJECT_NAME} PATTERN __pycache__ EXCLUDE)
 
 ament_export_dependencies(rosidl_default_runtime)
 ament_package()

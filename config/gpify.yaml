@@ -1,10 +1,12 @@
-# Settings for the classifier node. Copy this file, and start the node with
+# Settings for the classifier and the gate. Copy this file, and start both with
 #   ros2 launch gpify_ros gpify.launch.py params_file:=my.yaml image:=/camera/image_raw
 # A launch argument of the same name overrides a setting here.
 
 # Every node, in any namespace. Settings under a node's name would override launch arguments.
 /**:
   ros__parameters:
+    # ---- The classifier
+
     # The folder that `gpify train` wrote. It must be given here or as model:=FOLDER.
     model: ""
 
@@ -18,3 +20,35 @@
 
     # true loads the model and starts at once. false waits for a lifecycle manager.
     autostart: true
+
+    # Replaces the model's threshold. 0 keeps the model's own. It can change at run time.
+    threshold: 0.0
+
+    # The most frames to judge in a second. 0 is no limit. It can change at run time.
+    max_rate: 0.0
+
+    # A folder for declined frames, at most one a second. Saving stops while it is full.
+    save_declined: ""
+    save_limit_mb: 500.0
+
+    # ---- The gate. A change at run time locks it, and it starts afresh.
+
+    # The labels that may open it, such as [grass, gravel]. "*" is any.
+    allowed_labels: ["*"]
+
+    # It opens after this many fresh, accepted frames in a row with one label,
+    unlock_after: 3
+    # and locks after this many declined ones.
+    lock_after: 1
+
+    # It locks when its newest accepted frame is this many seconds old. `gpify bench` suggests one.
+    timeout: 0.5
+
+    # How many seconds a stamp may be ahead of the gate's clock.
+    future_tolerance: 0.1
+
+    # For a camera with no usable clock: a frame's age counts from when its verdict came.
+    use_receipt_time: false
+
+    # Seconds between messages while no verdict comes.
+    heartbeat_period: 0.1

@@ -1,5 +1,20 @@
 """The one error that users are meant to see."""
 
+from importlib.util import find_spec
+
+_ROS_MODULES = ("rclpy", "diagnostic_msgs", "rcl_interfaces", "sensor_msgs", "gpify_ros.msg")
+
 
 class InputError(ValueError):
     """Bad input. The message is one line that names the file or setting, and the way out."""
+
+
+def way_to_get(module: str) -> str:
+    """How to mend a missing module."""
+    if module == "gpify_ros.msg" and find_spec("rclpy"):
+        return "build with colcon, or install a C++ compiler and reinstall gpify_ros"
+    if module in _ROS_MODULES:
+        return "source ROS 2 and a colcon build of gpify_ros, or install the `ros` extra"
+    if module == "skimage":
+        return "install gpify_ros with its `demo` extra"
+    return "activate the Python environment that has gpify_ros's dependencies"

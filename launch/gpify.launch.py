@@ -5,15 +5,23 @@ from pathlib import Path
 from launch import LaunchContext, LaunchDescription
 from launch.actions import DeclareLaunchArgument, OpaqueFunction
 from launch.substitutions import LaunchConfiguration
-from launch_ros.actions import LifecycleNode
+from launch_ros.actions import LifecycleNode, Node
 from launch_ros.parameter_descriptions import ParameterValue
 
 # Each overrides the settings file only when it is given.
-OVERRIDES: dict[str, tuple[type, str]] = {
+OVERRIDES: dict[str, tuple[type | None, str]] = {
     "model": (str, "The model folder that `gpify train` wrote."),
     "device": (str, "auto, cpu, cuda or cuda:N."),
     "image_transport": (str, "raw or compressed."),
     "autostart": (bool, "false waits for a lifecycle manager."),
+    "threshold": (float, "Replaces the model's threshold."),
+    "max_rate": (float, "The most frames to judge in a second."),
+    "save_declined": (str, "A folder for declined frames."),
+    "allowed_labels": (None, "The labels that may open the gate, such as [grass,gravel]."),
+    "timeout": (float, "The gate locks when its newest accepted frame is this many seconds old."),
+    "use_receipt_time": (bool, "true for a camera with no usable clock."),
+    "unlock_after": (int, "How many accepted frames in a row open the gate."),
+    "lock_after": (int, "How many declined frames in a row lock it."),
     "use_sim_time": (bool, "true follows /clock."),
 }
 
@@ -33,7 +41,7 @@ def generate_launch_description() -> LaunchDescription:
     return LaunchDescription([*declarations, OpaqueFunction(function=_nodes)])
 
 
-def _nodes(context: LaunchContext) -> list[LifecycleNode]:
+def _nodes(context: LaunchContext) -> list[Node]:
     given = context.launch_configurations
     settings = Path(given["params_file"]).expanduser()
     # launch_ros would only warn, and start the node without the user's settings.
@@ -44,14 +52,15 @@ def _nodes(context: LaunchContext) -> list[LifecycleNode]:
         for name, (kind, _) in OVERRIDES.items()
         if given[name]
     }
+    shared = {
+        "package": "gpify_ros",
+        "namespace": given["namespace"],
+        "parameters": [settings, overrides],
+        "output": "screen",
+    }
+    remappings = [("image", given["image"])]
+    # If the classifier dies, the gate stays up, so that it keeps saying "locked".
     return [
-        LifecycleNode(
-            package="gpify_ros",
-            executable="gpify-node",
-            name="gpify",
-            namespace=given["namespace"],
-            parameters=[settings, overrides],
-            remappings=[("image", given["image"])],
-            output="screen",
-        )
+        LifecycleNode(executable="gpify-node", name="gpify", remappings=remappings, **shared),
+        Node(executable="gpify-gate", name="gpify_gate", **shared),
     ]

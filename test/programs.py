@@ -7,7 +7,7 @@ from pathlib import Path
 
 COLCON_INSTALL = os.environ.get("GPIFY_COLCON_INSTALL")
 FOLDER = Path(COLCON_INSTALL, "lib", "gpify_ros") if COLCON_INSTALL else Path(sys.executable).parent
-GPIFY, NODE = FOLDER / "gpify", FOLDER / "gpify-node"
+GPIFY, NODE, GATE = FOLDER / "gpify", FOLDER / "gpify-node", FOLDER / "gpify-gate"
 
 
 def gpify(*arguments, **options):

@@ -22,15 +22,17 @@ def bench(
         raise InputError(f"--size is {size!r}: give WIDTHxHEIGHT under 10000, such as 1280x720")
     width, height = int(match[1]), int(match[2])
 
-    from gpify_ros.evaluation.speed import time_frames
+    from gpify_ros.evaluation.speed import gate_timeout, time_frames
     from gpify_ros.model.model import Model
 
     model = Model.load(model_folder, device)
     ours, plain = time_frames(model, width, height, frames)
     speedup = plain.median_ms / ours.median_ms
+    timeout = gate_timeout(model, ours)
     if as_json:
         where = {"device": str(model.device), "runtime": model.runtime.name}
         times = {"gpify": asdict(ours), "plain": asdict(plain), "speedup": speedup}
+        times["gate_timeout"] = timeout
         print(json.dumps(where | {"width": width, "height": height, "frames": frames} | times))
         return
     print(f"{model.manifest.backbone.name} on {model.device} ({model.device_reason})")
@@ -38,3 +40,4 @@ def bench(
     for name, timing in ((f"gpify, {model.runtime.name}", ours), ("plain node", plain)):
         print(f"  {name:<24}median {timing.median_ms:7.2f} ms   99% {timing.p99_ms:7.2f} ms")
     print(f"{speedup:.1f}x the plain node's speed, {1000 / ours.median_ms:.0f} frames a second.")
+    print(f"Gate: set timeout to {timeout:g} s or more, for a camera of at least 10 Hz.")

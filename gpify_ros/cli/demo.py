@@ -11,6 +11,9 @@ from gpify_ros.cli.wording import expectations, verdict
 from gpify_ros.model.folder import check_destination
 from gpify_ros.model.result import Result
 
+# The demo should work on a slow computer too.
+_GATE_TIMEOUT = 3.0
+
 
 def demo(
     output: Annotated[
@@ -18,13 +21,13 @@ def demo(
     ] = Path("gpify-demo"),
     device: Device = "auto",
 ) -> None:
-    """Train on built-in photos of ground, then drive the node over them."""
+    """Train on built-in photos of ground, then drive the node and the gate over them."""
     model_folder, picture = output / "model", output / "drive.png"
     check_destination(model_folder)
 
     from gpify_ros.demo.ground import plan_drive, write_training_photos
+    from gpify_ros.demo.in_process import drive_in_process
     from gpify_ros.demo.picture import draw_drive
-    from gpify_ros.model.model import Model
     from gpify_ros.training.train import train_model
 
     print("Training on photos of brick, grass and gravel.", flush=True)
@@ -35,25 +38,33 @@ def demo(
 
     drive = plan_drive()
     frames = [step.frame for step in drive]
-    verdicts: Iterator[Result]
+    verdicts: Iterator[tuple[Result, bool]]
     try:
-        from gpify_ros.nodes.demo_camera import drive_node
+        from gpify_ros.nodes.demo_camera import drive_nodes
     except ImportError as error:
         print(f"ROS 2 is not available here ({error}), so the frames run in-process.", flush=True)
-        verdicts = map(Model.load(model_folder, device), frames)
+        verdicts = drive_in_process(model_folder, device, frames)
     else:
-        print("Publishing a drive to the ROS 2 node over DDS, on localhost only.", flush=True)
-        verdicts = drive_node(model_folder, device, frames)
+        print(
+            "Publishing a drive to the node and the gate over DDS, on localhost only.", flush=True
+        )
+        verdicts = drive_nodes(model_folder, device, _GATE_TIMEOUT, frames)
 
-    results = []
-    for result, step in zip(verdicts, drive, strict=True):
+    results, gate = [], []
+    for (result, is_open), step in zip(verdicts, drive, strict=True):
         results.append(result)
-        print(f"{len(results):3}  {step.scene:<13} {verdict(result)}", flush=True)
+        gate.append(is_open)
+        state = "open" if is_open else "locked"
+        print(f"{len(results):3}  {state:<6}  {step.scene:<13} {verdict(result)}", flush=True)
 
-    draw_drive(drive, results, picture)
+    draw_drive(drive, results, gate, picture)
     judged = list(zip(drive, results, strict=True))
     right = [r.accepted and r.label == step.scene for step, r in judged if step.known]
     unknown = [r.accepted for step, r in judged if not step.known]
     print(f"\nKnown ground: {sum(right)} of {len(right)} frames accepted with the right label.")
     print(f"Unknown things and a covered lens: {sum(unknown)} of {len(unknown)} frames accepted.")
+    opened = [step.known for step, is_open in zip(drive, gate, strict=True) if is_open]
+    print(
+        f"The gate was open on {sum(opened)} known frames and {opened.count(False)} unknown ones."
+    )
     print(f"Saved {picture} and {model_folder}.")

@@ -14,6 +14,8 @@ def info(model_folder: ModelFolder, as_json: Json = False) -> None:
     print(f"Model: {stored.model_id}")
     print("Classes (photos):", ", ".join(f"{name} ({count})" for name, count in classes))
     print(f"Backbone: {manifest.backbone.name} at {manifest.preprocessing.size} px")
+    region = vars(manifest.preprocessing.region).items()
+    print("Region, in shares of the frame:", ", ".join(f"{k} {v:.4g}" for k, v in region))
     reference = f" with the {manifest.reference.value} reference" if manifest.reference else ""
     print(f"Recipe: {manifest.recipe}{reference}, seed {manifest.seed}")
     print("Trained with:", ", ".join(" ".join(pair) for pair in manifest.libraries.items()))

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from gpify_ros.cli import bench, calibrate, demo, evaluate, info, predict, train
+from gpify_ros.cli import bench, calibrate, demo, doctor, evaluate, info, predict, train
 from gpify_ros.cli.terminal import StandardErrorHandler
 from gpify_ros.errors import InputError
 
@@ -23,6 +23,7 @@ for verb in (
     evaluate.evaluate,
     info.info,
     bench.bench,
+    doctor.doctor,
 ):
     app.command()(verb)
 

@@ -8,6 +8,7 @@ from gpify_ros.cli.terminal import progress
 from gpify_ros.cli.wording import as_json_line, expectations
 from gpify_ros.confidence.evidence import Goal, Reference
 from gpify_ros.errors import InputError
+from gpify_ros.images.region import parse_box
 from gpify_ros.model.manifest import DEFAULT_BACKBONE
 
 
@@ -21,6 +22,13 @@ def train(
     weights: Annotated[
         Path | None, typer.Option(help="The backbone's weights, in place of a download.")
     ] = None,
+    roi: Annotated[
+        str,
+        typer.Option(
+            metavar="LEFT,TOP,WIDTH,HEIGHT",
+            help="The part of each frame to judge, in shares of the frame or in pixels.",
+        ),
+    ] = "0,0,1,1",
     recordings: Annotated[
         bool, typer.Option("--recordings", help="Each subfolder of a class is one recording.")
     ] = False,
@@ -41,7 +49,7 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Turn a folder of photos into a model, and say how far to trust it."""
-    goal = Goal(max_risk, unknown_share)
+    goal, box = Goal(max_risk, unknown_share), parse_box(roi)
     if recipe == "paper":
         reference = reference or Reference.OPTIMISED
     elif reference:
@@ -56,6 +64,7 @@ def train(
             backbone_name=backbone,
             weights=weights,
             unknown=unknown or (),
+            roi=box,
             recordings=recordings,
             reference=reference,
             goal=goal,

@@ -17,7 +17,7 @@ def as_json_line(model_id: str, manifest: Manifest) -> str:
 def expectations(manifest: Manifest) -> list[str]:
     """How far to trust a model."""
     at_floor = manifest.evidence.known_at_floor
-    if at_floor < COLLAPSED:
+    if manifest.recipe != "paper" or at_floor < COLLAPSED:
         return _promise(manifest)
     return [
         *_promise(manifest),

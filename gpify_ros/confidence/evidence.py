@@ -1,7 +1,9 @@
 """What a threshold aims at and rests on. It needs no torch, so that a manifest reads quickly."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from enum import Enum
+from statistics import fmean
 
 from gpify_ros.errors import InputError
 
@@ -56,3 +58,13 @@ class Evidence:
     """The probability that the goal is met. None where the figures are only estimates."""
     known_at_floor: float = 0.0
     """The share of known photos whose `Pr` is 0, as when the paper's flow has collapsed."""
+    known_unfamiliar: float = 0.0
+    """The share of known photos whose `Pr` is under 0.5."""
+
+    def with_pr(self, pr: Sequence[float]) -> "Evidence":
+        """Add what the `Pr` of the known photos shows."""
+        return replace(
+            self,
+            known_at_floor=fmean(value == 0 for value in pr),
+            known_unfamiliar=fmean(value < 0.5 for value in pr),
+        )

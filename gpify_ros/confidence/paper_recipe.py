@@ -1,7 +1,6 @@
 """Fits the paper's recipe (GPify, sections 5.2 and 5.3). See docs/method.md."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -60,8 +59,7 @@ def fit_paper(
         goal,
         len(examples.unknown),
     )
-    at_floor = (known.in_distribution_probability == 0).float().mean().item()
-    scorer.evidence = replace(evidence, known_at_floor=at_floor)
+    scorer.evidence = evidence.with_pr(known.in_distribution_probability.tolist())
 
     other_head = fit_linear_head(features[for_flow], labels[for_flow], classes)
     logits[for_head] = other_head(features[for_head])

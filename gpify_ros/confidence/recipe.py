@@ -53,7 +53,7 @@ def fit_default(
         return (gpify(softmax, pr).amax(-1) * scorer.has_photos[softmax.argmax(-1)]).numpy()
 
     right = known.logits.argmax(-1) == examples.labels
-    scorer.threshold, scorer.evidence = estimate_threshold(
+    scorer.threshold, evidence = estimate_threshold(
         confidence(known),
         right.numpy(),
         [confidence(rows) for rows in unknowns],
@@ -61,6 +61,8 @@ def fit_default(
         goal,
         len(examples.unknown),
     )
+    pr = scorer.in_distribution_probability(known.log_likelihoods[:, stop])
+    scorer.evidence = evidence.with_pr(pr.tolist())
     final = examples.features[:, 0, -examples.parts[-1] :]
     return scorer, Bank.sampled(final, scorer.logit_scale * known.logits, examples.labels, seed)
 

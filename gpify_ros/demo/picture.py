@@ -10,7 +10,9 @@ from gpify_ros.demo.ground import FRAMES_PER_SCENE, Step
 from gpify_ros.model.result import Result
 
 
-def draw_drive(drive: Sequence[Step], results: Sequence[Result], path: Path) -> None:
+def draw_drive(
+    drive: Sequence[Step], results: Sequence[Result], gate: Sequence[bool], path: Path
+) -> None:
     figure = Figure(figsize=(10, 3.9), layout="constrained")
     strip, plot = figure.subplots(2, sharex=True, height_ratios=(1, 3.1))
     for start in range(0, len(drive), FRAMES_PER_SCENE):
@@ -29,8 +31,9 @@ def draw_drive(drive: Sequence[Step], results: Sequence[Result], path: Path) -> 
     plot.plot(frames, [r.softmax_probability for r in results], color="#e69f00", label="softmax")
     plot.plot(frames, confidence, color="#0072b2", label="GPify")
     plot.plot(frames[accepted], confidence[accepted], "o", color="#0072b2", ms=4, label="accepted")
+    plot.bar(frames[list(gate)], 0.03, 1, 0.26, color="#009e73", label="gate open")
     plot.axhline(results[0].threshold, color="0.3", linestyle=":", label="threshold")
-    plot.set(xlim=(0.5, len(drive) + 0.5), ylim=(0.28, 1.03), xlabel="frame", ylabel="confidence")
+    plot.set(xlim=(0.5, len(drive) + 0.5), ylim=(0.26, 1.03), xlabel="frame", ylabel="confidence")
     plot.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    figure.legend(loc="outside lower center", ncols=6, frameon=False)
     figure.savefig(path, dpi=110)

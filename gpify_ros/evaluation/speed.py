@@ -1,5 +1,6 @@
 """Times a model beside the node that most people would write for the same weights."""
 
+import math
 import time
 from collections.abc import Callable
 from copy import deepcopy
@@ -12,9 +13,12 @@ from torchvision import transforms
 
 from gpify_ros.images.pixels import check_size
 from gpify_ros.model.model import Model
+from gpify_ros.model.runtimes.second_look import SecondLook
 
 _TURN = 20
 _SETTLING_FRAMES = 5
+# A frame's way from a 10 Hz camera to the node, and the wait for the next one.
+CAMERA_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ def plain_node(model: Model) -> Callable[[np.ndarray], list[float]]:
 
     @torch.inference_mode()
     def judge(rgb: np.ndarray) -> list[float]:
-        images = transform(Image.fromarray(rgb))[None].to(model.device)
+        images = transform(Image.fromarray(settings.region.crop(rgb)))[None].to(model.device)
         return list(scorer(backbone.embed(images)).class_confidences[0].tolist())
 
     return judge
@@ -60,3 +64,20 @@ def time_frames(model: Model, width: int, height: int, frames: int) -> tuple[Tim
                     taken.append(1000 * (time.perf_counter() - start))
     ours, plain = (Timing(*np.percentile(taken, (50, 99)).tolist()) for taken in times)
     return ours, plain
+
+
+def gate_timeout(model: Model, timing: Timing) -> float:
+    """The shortest timeout, in steps of 0.05 s, that this computer should keep up with.
+
+    A frame may wait for one inference, takes one itself, and must last through the next.
+    """
+    slowest = timing.p99_ms / 1000
+    if isinstance(model.runtime, SecondLook):
+        # Noise is never a close call, so the timing lacks their second run.
+        frame, seconds = np.zeros((240, 320, 3), np.uint8), []
+        for _ in range(_SETTLING_FRAMES):
+            start = time.perf_counter()
+            model.runtime.exact(frame)
+            seconds.append(time.perf_counter() - start)
+        slowest += float(np.median(seconds))
+    return math.ceil(20 * (3 * slowest + CAMERA_SECONDS)) / 20

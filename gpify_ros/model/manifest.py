@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from gpify_ros.confidence.evidence import Evidence, Reference
+from gpify_ros.images.region import Region
 
 DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 
@@ -22,8 +23,9 @@ class BackboneSpec(_Frozen):
 
 
 class Preprocessing(_Frozen):
+    region: Region = Region()
     size: int
-    """The whole frame is resized to this square."""
+    """The whole region is resized to this square."""
     resize: Literal["antialiased bilinear"] = "antialiased bilinear"
     mean: tuple[float, float, float]
     std: tuple[float, float, float]

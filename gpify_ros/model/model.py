@@ -86,15 +86,17 @@ class Model:
             raise InputError(f"the frame is {rgb.dtype} {rgb.shape}: give H x W x 3 uint8 RGB")
         height, width, _ = rgb.shape
         check_size(width, height)
+        region, threshold = self.manifest.preprocessing.region, self.threshold
+        left, top, columns, rows = region.box(width, height)
         # torch.from_numpy needs both, and a frame that has them is not copied.
-        values = self.runtime(np.require(rgb, requirements=("C", "W")))
+        values = self.runtime(np.require(region.crop(rgb), requirements=("C", "W")))
         row = self._readout.unpack(values)
         if not np.isfinite(values).all():
             return self.failure(Status.INFERENCE_ERROR), row.features
         pr = row.in_distribution_probability
         result = Result(
-            status=judge(row.confidence, row.softmax_probability, pr, self.threshold),
-            threshold=self.threshold,
+            status=judge(row.confidence, row.softmax_probability, pr, threshold),
+            threshold=threshold,
             model_id=self.model_id,
             class_id=int(row.class_id),
             label=self.classes[int(row.class_id)],
@@ -103,9 +105,20 @@ class Model:
             in_distribution_probability=pr,
             log_likelihood=row.log_likelihood,
             class_confidences=tuple(row.class_confidences.tolist()),
-            roi=Roi(height=height, width=width),
+            roi=Roi(x_offset=left, y_offset=top, height=rows, width=columns),
         )
         return result, row.features
+
+    def set_threshold(self, threshold: float | None) -> None:
+        """None restores the model's own. The risk of a lower one is unknown."""
+        # float32, because that is what the message carries.
+        wanted = float(np.float32(self.manifest.threshold if threshold is None else threshold))
+        if not wanted > np.float32(1 / len(self.classes)):
+            raise InputError(
+                f"threshold is {threshold}, which would accept every frame: give more than "
+                f"1/{len(self.classes)}, the confidence of a wholly unfamiliar one"
+            )
+        self.threshold = self.scorer.threshold = wanted
 
     def failure(self, status: Status) -> Result:
         """The result for a frame that could not be judged."""

@@ -1,3 +1,7 @@
-from gpify_ros.entry import classifier_node
+"""`python -m gpify_ros.nodes classifier|gate --ros-args ...`, which is how the demo starts them."""
 
-classifier_node()
+import sys
+
+from gpify_ros.entry import classifier_node, gate_node
+
+{"classifier": classifier_node, "gate": gate_node}[sys.argv[1]]()

@@ -1,40 +1,47 @@
 """The lifecycle node that turns camera images into `ClassificationConfidence`."""
 
+import gc
 import logging
+import time
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+import torch
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
-from rclpy.qos import DurabilityPolicy, QoSProfile
-from rclpy.serialization import deserialize_message
-from std_msgs.msg import Header
+from sensor_msgs.msg import Image
 
 from gpify_ros.errors import InputError
-from gpify_ros.images.messages import decode_compressed, decode_raw
-from gpify_ros.images.pixels import BadImageError
 from gpify_ros.model.model import Model
-from gpify_ros.model.result import Status
 from gpify_ros.msg import ClassificationConfidence, ClassNames
-from gpify_ros.nodes.camera import Camera, image_type
-from gpify_ros.nodes.newest import NewestFrameWorker
+from gpify_ros.nodes.declined import DeclinedFrames
+from gpify_ros.nodes.diagnostics import publish_diagnostics
+from gpify_ros.nodes.health import Complaint, Level
 from gpify_ros.nodes.parameters import Parameters
-from gpify_ros.nodes.verdicts import to_message
+from gpify_ros.nodes.pipeline import Pipeline
+from gpify_ros.nodes.running import run_node
+from gpify_ros.nodes.topics import LATCHED, VERDICTS, under_verdicts
+from gpify_ros.settings import ClassifierSettings
 
-_LOG_EVERY_SECONDS = 5.0
+LIVE_SETTINGS = ("threshold", "max_rate")
 
 
 class Classifier(LifecycleNode):
     def __init__(self, **node_options: Any) -> None:
         super().__init__("gpify", **node_options)
-        self._settings = Parameters(self)
+        self._settings = Parameters(self, ClassifierSettings, self._change)
         self._model: Model | None = None
-        self._camera: Camera | None = None
-        self._worker: NewestFrameWorker | None = None
+        self._declined: DeclinedFrames | None = None
+        self._pipeline: Pipeline | None = None
         self._failure = ""
-        self._verdicts = self.create_publisher(ClassificationConfidence, "classification", 1)
+        self._verdicts = self.create_publisher(ClassificationConfidence, VERDICTS, 1)
+        self._pictures = self.create_publisher(Image, under_verdicts(self, "image"), 1)
         self._class_names: Any = None
+        publish_diagnostics(self, self._diagnose)
+        _refuse_invalid_transitions(self._service_change_state)
 
-    def autostart(self) -> None:
-        if not self._settings["autostart"]:
+    def start(self) -> None:
+        if not self._settings.current.autostart:
             self.get_logger().info("Waiting for a lifecycle manager.")
         elif self.trigger_configure() == TransitionCallbackReturn.SUCCESS:
             self.trigger_activate()
@@ -42,34 +49,30 @@ class Classifier(LifecycleNode):
             raise InputError(self._failure)
 
     def on_configure(self, state: LifecycleState) -> TransitionCallbackReturn:
-        log, forward = logging.getLogger("gpify_ros"), _ToRosLog(self.get_logger())
-        log.addHandler(forward)
         try:
-            self._settings.check()
-            model = Model.load(self._settings["model"], self._settings["device"])
+            model = self._load(self._settings.current)
         except Exception as error:  # rclpy would swallow it without a word.
             self._failure = str(error) if isinstance(error, InputError) else repr(error)
             self.get_logger().error(f"Cannot configure: {self._failure}")
             return TransitionCallbackReturn.FAILURE
-        finally:
-            log.removeHandler(forward)
-        self._model, self._settings.in_use = model, True
-        latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-        self._class_names = self.create_publisher(ClassNames, "classification/classes", latched)
+        self._model, self._failure = model, ""
+        topic = under_verdicts(self, "classes")
+        self._class_names = self.create_publisher(ClassNames, topic, LATCHED)
         self._class_names.publish(ClassNames(model_id=model.model_id, names=model.classes))
         self.get_logger().info(
             f"Model {model.model_id}: {len(model.classes)} classes, threshold "
             f"{model.threshold:.3f}, {model.runtime.name} on {model.device} "
             f"({model.device_reason})."
         )
-        if model.threshold > 1:
-            self.get_logger().warning("This model accepts nothing: `gpify info` says why.")
+        for _, text in _threshold_complaints(model):
+            self.get_logger().warning(f"{text}.")
         return TransitionCallbackReturn.SUCCESS
 
     def on_activate(self, state: LifecycleState) -> TransitionCallbackReturn:
-        self._worker = NewestFrameWorker(self._classify)
-        self._camera = Camera(self, self._compressed, self._worker.offer)
-        self.get_logger().info(f"Active on {self._camera.topic}.")
+        assert self._model is not None
+        outputs = (self._verdicts, self._pictures, self._declined)
+        self._pipeline = Pipeline(self, self._model, self._settings.current, *outputs)
+        self.get_logger().info(f"Active on {self._pipeline.camera.topic}.")
         return TransitionCallbackReturn.SUCCESS
 
     def on_deactivate(self, state: LifecycleState) -> TransitionCallbackReturn:
@@ -78,6 +81,9 @@ class Classifier(LifecycleNode):
 
     def on_cleanup(self, state: LifecycleState) -> TransitionCallbackReturn:
         self.release()
+        # A model and its runtime refer to each other, so only a collection frees them.
+        gc.collect()
+        torch.cuda.empty_cache()
         return TransitionCallbackReturn.SUCCESS
 
     on_shutdown = on_error = on_cleanup
@@ -87,41 +93,75 @@ class Classifier(LifecycleNode):
         self._stop()
         if self._class_names is not None:
             self.destroy_publisher(self._class_names)
-        self._model, self._class_names, self._settings.in_use = None, None, False
-
-    @property
-    def _compressed(self) -> bool:
-        return bool(self._settings["image_transport"] == "compressed")
+        self._model = self._class_names = self._declined = None
 
     def _stop(self) -> None:
-        if self._worker is not None:
-            self._worker.stop()
-        if self._camera is not None:
-            self._camera.close()
-        self._camera = self._worker = None
+        if self._pipeline is not None:
+            self._pipeline.close()
+        self._pipeline = None
 
-    def _classify(self, serialised: bytes) -> None:
-        """Publish exactly one verdict, whatever goes wrong."""
-        model, header, log = self._model, Header(), self.get_logger()
-        assert model is not None
+    def _load(self, settings: ClassifierSettings) -> Model:
+        if not settings.model:
+            raise InputError("the parameter model is not set: give it a folder from `gpify train`")
+        folder = Path(settings.save_declined).expanduser()
+        saving = settings.save_declined
+        self._declined = DeclinedFrames(folder, settings.save_limit_mb) if saving else None
+        log, forward = logging.getLogger("gpify_ros"), _ToRosLog(self.get_logger())
+        log.addHandler(forward)
         try:
-            image = _parsed(serialised, image_type(self._compressed))
-            header = image.header
-            result = model(decode_compressed(image) if self._compressed else decode_raw(image))
-        except BadImageError as error:
-            log.warning(f"Bad image: {error}.", throttle_duration_sec=_LOG_EVERY_SECONDS)
-            result = model.failure(Status.BAD_IMAGE)
-        except Exception as error:
-            log.error(f"Inference failed: {error!r}", throttle_duration_sec=_LOG_EVERY_SECONDS)
-            result = model.failure(Status.INFERENCE_ERROR)
-        self._verdicts.publish(to_message(result, header))
+            model = Model.load(settings.model, settings.device)
+        finally:
+            log.removeHandler(forward)
+        model.set_threshold(settings.threshold or None)
+        return model
+
+    def _change(self, settings: ClassifierSettings) -> None:
+        if self._model is None:
+            return
+        for name, value in self._settings.current:
+            if name not in LIVE_SETTINGS and getattr(settings, name) != value:
+                raise InputError(f"{name} is in use: deactivate and clean up the node first")
+        self._model.set_threshold(settings.threshold or None)
+        if self._pipeline is not None:
+            self._pipeline.inference.limit(settings.max_rate)
+
+    def _diagnose(self) -> tuple[list[Complaint], dict[str, object]]:
+        if (model := self._model) is None:
+            failed = (Level.ERROR, f"Cannot configure: {self._failure}")
+            return [failed if self._failure else (Level.WARN, "Not configured")], {}
+        complaints: list[Complaint] = [(Level.WARN, "Not active")]
+        values: dict[str, object] = {}
+        if self._pipeline is not None:
+            complaints, values = self._pipeline.health.report(time.monotonic_ns())
+        if self._declined is not None and self._declined.problem:
+            complaints.append((Level.WARN, self._declined.problem))
+        return complaints + _threshold_complaints(model), values | {
+            "device": f"{model.device} ({model.device_reason})",
+            "runtime": model.runtime.name,
+            "model": self._settings.current.model,
+            "model id": model.model_id,
+            "threshold": round(model.threshold, 4),
+        }
 
 
-def _parsed(serialised: bytes, message_type: Any) -> Any:
-    try:
-        return deserialize_message(serialised, message_type)
-    except Exception as error:  # Each middleware has its own.
-        raise BadImageError(f"the message cannot be deserialised ({error})") from error
+def _refuse_invalid_transitions(service: Any) -> None:
+    """rclpy raises, and so ends the node, when a manager asks by number for an impossible one."""
+    change_state = service.callback
+
+    def guarded(request: Any, response: Any) -> Any:
+        with suppress(RuntimeError):
+            return change_state(request, response)
+        return response
+
+    service.callback = guarded
+
+
+def _threshold_complaints(model: Model) -> list[Complaint]:
+    if model.threshold < model.manifest.threshold:
+        return [(Level.WARN, "The threshold is under the model's own, so its risk is unknown")]
+    if model.threshold > 1:
+        return [(Level.WARN, "The threshold accepts nothing: see `gpify info`")]
+    return []
 
 
 class _ToRosLog(logging.Handler):
@@ -131,3 +171,8 @@ class _ToRosLog(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         self._ros_log.warning(record.getMessage())
+
+
+def main() -> int:
+    usage = "gpify-node --ros-args -p model:=MODEL -r image:=TOPIC [-p NAME:=VALUE ...]"
+    return run_node(Classifier, usage, ClassifierSettings)

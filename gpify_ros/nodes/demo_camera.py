@@ -1,4 +1,4 @@
-"""The demo's camera: starts the real node, publishes frames to it, and collects its verdicts."""
+"""The demo's camera: starts the real nodes, publishes frames, and collects what they say."""
 
 import subprocess
 import sys
@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import rclpy
@@ -14,7 +15,9 @@ from sensor_msgs.msg import Image
 
 from gpify_ros.errors import InputError
 from gpify_ros.model.result import Result
-from gpify_ros.msg import ClassificationConfidence
+from gpify_ros.msg import ClassificationConfidence, GateState
+from gpify_ros.nodes.clocks import nanoseconds
+from gpify_ros.nodes.frames import image_message
 from gpify_ros.nodes.isolation import isolate, private_namespace
 from gpify_ros.nodes.verdicts import from_message
 
@@ -23,38 +26,63 @@ _RESEND_SECONDS = 1.0
 _GIVE_UP_SECONDS = 180.0
 
 
-def drive_node(model: Path, device: str, frames: Iterable[np.ndarray]) -> Iterator[Result]:
-    """Each frame waits for its verdict, so that none is dropped on a slow computer."""
+def drive_nodes(
+    model: Path, device: str, timeout: float, frames: Iterable[np.ndarray]
+) -> Iterator[tuple[Result, bool]]:
+    """Each frame's verdict, and whether the gate was then open. No frame is dropped."""
     isolate()
     namespace = private_namespace()
     # ROS reads a parameter as YAML, in which only quotes keep any path a string.
     quoted = "'" + str(model.absolute()).replace("'", "''") + "'"
-    settings = ("-r", f"__ns:={namespace}", "-p", f"model:={quoted}", "-p", f"device:={device}")
+    settings = (f"model:={quoted}", f"device:={device}", f"timeout:={timeout}")
+    arguments = [
+        "--ros-args",
+        "-r",
+        f"__ns:={namespace}",
+        *(w for s in settings for w in ("-p", s)),
+    ]
     with ExitStack() as stack:
         rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
         stack.callback(rclpy.try_shutdown)
-        camera = rclpy.create_node("camera", namespace=namespace)
-        stack.callback(camera.destroy_node)
-        command = [sys.executable, "-m", "gpify_ros.nodes", "--ros-args", *settings]
-        # In a source folder, -m would find the package there, without its generated messages.
-        node = stack.enter_context(subprocess.Popen(command, cwd="/"))
-        stack.callback(node.terminate)
+        node = rclpy.create_node("camera", namespace=namespace)
+        stack.callback(node.destroy_node)
+        processes = []
+        for program in ("classifier", "gate"):
+            command = [sys.executable, "-m", "gpify_ros.nodes", program, *arguments]
+            # In a source folder, -m would find the package there, without its generated messages.
+            processes.append(stack.enter_context(subprocess.Popen(command, cwd="/")))
+            stack.callback(processes[-1].terminate)
+        yield from map(_Camera(node, processes).show, frames)
 
-        inbox: list[ClassificationConfidence] = []
-        camera.create_subscription(ClassificationConfidence, "classification", inbox.append, 1)
-        images = camera.create_publisher(Image, "image", 1)
-        for frame in frames:
-            height, width, _ = frame.shape
-            image = Image(height=height, width=width, encoding="rgb8", step=3 * width)
-            image.data.frombytes(frame.tobytes())
-            image.header.stamp = camera.get_clock().now().to_msg()
-            start = send_at = time.monotonic()
-            while not inbox or inbox[-1].header.stamp != image.header.stamp:
-                if node.poll() is not None or time.monotonic() > start + _GIVE_UP_SECONDS:
-                    raise InputError("the node gave no verdict: its log above says why")
-                if time.monotonic() >= send_at:
-                    images.publish(image)
-                    send_at += _RESEND_SECONDS
-                rclpy.spin_once(camera, timeout_sec=_FRAME_SECONDS)
-            yield from_message(inbox.pop())
-            time.sleep(max(0, start + _FRAME_SECONDS - time.monotonic()))
+
+class _Camera:
+    def __init__(self, node: Any, processes: list[subprocess.Popen[bytes]]) -> None:
+        self._node, self._processes = node, processes
+        self._verdicts: dict[int, Result] = {}
+        self._open: dict[int, bool] = {}
+        node.create_subscription(ClassificationConfidence, "classification", self._on_verdict, 10)
+        node.create_subscription(GateState, "gate/state", self._on_state, 10)
+        self._images = node.create_publisher(Image, "image", 1)
+
+    def show(self, frame: np.ndarray) -> tuple[Result, bool]:
+        """Publish it until both nodes have answered, which takes a while as they start."""
+        image, sent = image_message(frame), set[int]()
+        start = send_at = time.monotonic()
+        while not (answered := sent & self._verdicts.keys() & self._open.keys()):
+            ended = any(process.poll() is not None for process in self._processes)
+            if ended or time.monotonic() > start + _GIVE_UP_SECONDS:
+                raise InputError("the nodes gave no answer: their log above says why")
+            if time.monotonic() >= send_at:
+                image.header.stamp = self._node.get_clock().now().to_msg()
+                sent.add(nanoseconds(image.header.stamp))
+                self._images.publish(image)
+                send_at += _RESEND_SECONDS
+            rclpy.spin_once(self._node, timeout_sec=_FRAME_SECONDS)
+        time.sleep(max(0, start + _FRAME_SECONDS - time.monotonic()))
+        return self._verdicts[min(answered)], self._open[min(answered)]
+
+    def _on_verdict(self, message: ClassificationConfidence) -> None:
+        self._verdicts[nanoseconds(message.header.stamp)] = from_message(message)
+
+    def _on_state(self, message: GateState) -> None:
+        self._open.setdefault(nanoseconds(message.image_stamp), message.open)

@@ -1,46 +1,38 @@
-"""The classifier node's parameters."""
+"""Declares a node's settings as ROS parameters, and checks every change."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Generic
 
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
 from gpify_ros.errors import InputError
-
-TRANSPORTS = ("raw", "compressed")
-PARAMETERS: dict[str, tuple[Any, str]] = {
-    "model": ("", "The model folder that `gpify train` wrote."),
-    "device": ("auto", "auto, cpu, cuda or cuda:N."),
-    "image_transport": ("raw", "raw, or compressed for the topic `image` plus /compressed."),
-    "autostart": (True, "Configure and activate at once, without a lifecycle manager."),
-}
+from gpify_ros.settings import NAMES, Chosen, checked
 
 
-class Parameters:
-    """They are read on configure, and cannot change from then until cleanup."""
+class Parameters(Generic[Chosen]):
+    def __init__(self, node: Node, kind: type[Chosen], on_change: Callable[[Chosen], None]) -> None:
+        """`on_change` applies new settings, or refuses them with an `InputError`."""
+        self._kind, self._on_change = kind, on_change
+        # rclpy has no public list of what it was given, and drops what is not declared.
+        given = {name: each.value for name, each in node._parameter_overrides.items()}
+        self.current = checked(kind, given)
+        if strays := [name for name in given if name not in NAMES and not node.has_parameter(name)]:
+            node.get_logger().warning(f"These are not its parameters: {', '.join(strays)}.")
+        for name, value in self.current.model_dump(mode="json").items():
+            # Dynamic typing lets `timeout: 1` stand for 1.0. The settings check the type.
+            text = kind.model_fields[name].description
+            descriptor = ParameterDescriptor(description=text, dynamic_typing=True)
+            node.declare_parameter(name, value, descriptor, ignore_override=True)
+        node.add_on_set_parameters_callback(self._change)
 
-    def __init__(self, node: Node) -> None:
-        self.in_use = False
-        self._node = node
-        for name, (default, description) in PARAMETERS.items():
-            node.declare_parameter(name, default, ParameterDescriptor(description=description))
-        node.add_on_set_parameters_callback(self._check_change)
-
-    def __getitem__(self, name: str) -> Any:
-        return self._node.get_parameter(name).value
-
-    def check(self) -> None:
-        if not self["model"]:
-            raise InputError("the parameter model is not set: give it a folder from `gpify train`")
-        if self["image_transport"] not in TRANSPORTS:
-            raise InputError(
-                f"image_transport is {self['image_transport']!r}: give {' or '.join(TRANSPORTS)}"
-            )
-
-    def _check_change(self, changes: list[Parameter]) -> SetParametersResult:
-        for change in changes:
-            if self.in_use and change.name in PARAMETERS and change.value != self[change.name]:
-                reason = f"{change.name} is in use: deactivate and clean up the node first"
-                return SetParametersResult(successful=False, reason=reason)
+    def _change(self, changes: list[Parameter]) -> Any:
+        values = self.current.model_dump() | {each.name: each.value for each in changes}
+        try:
+            if (settings := checked(self._kind, values)) != self.current:
+                self._on_change(settings)
+        except InputError as error:
+            return SetParametersResult(successful=False, reason=str(error))
+        self.current = settings
         return SetParametersResult(successful=True)

@@ -63,5 +63,6 @@ def calibrate_model(
         LEVEL,
         stored.manifest.seed,
     )
+    evidence = evidence.with_pr([result.in_distribution_probability for result in known_results])
     manifest = stored.manifest.model_copy(update={"threshold": threshold, "evidence": evidence})
     return write_model(output, manifest, stored.parts), manifest

@@ -46,7 +46,8 @@ def extract_features(
     features = np.empty((len(paths), views, probes.features.shape[1]), np.float32)
 
     def extract(index: int) -> None:
-        rgb = backbone.resize(torch.from_numpy(read_photo(paths[index])))[0].contiguous().numpy()
+        shown = backbone.preprocessing.region.crop(read_photo(paths[index]))
+        rgb = backbone.resize(torch.from_numpy(shown))[0].contiguous().numpy()
         random = np.random.default_rng([seed, index])
         for view in range(views):
             features[index, view] = runtime(augmented(rgb, random) if view else rgb)

@@ -23,6 +23,7 @@ from gpify_ros.model.manifest import DEFAULT_BACKBONE, Manifest
 from gpify_ros.model.probes import FrameProbes, Probes
 from gpify_ros.progress import Report
 from gpify_ros.training.features import extract_features
+from gpify_ros.training.roi import region_of
 
 _LIBRARIES = ("gpify_ros", "numpy", "sklearn", "timm", "torch")
 
@@ -34,6 +35,7 @@ def train_model(
     backbone_name: str = DEFAULT_BACKBONE,
     weights: Path | None = None,
     unknown: Sequence[Path] = (),
+    roi: Sequence[float] = (0, 0, 1, 1),
     recordings: bool = False,
     reference: Reference | None = None,
     goal: Goal | None = None,
@@ -52,8 +54,10 @@ def train_model(
     groups = torch.tensor(recording_numbers(photos, dataset)) if recordings else None
     unknowns = scan_unknown(unknown, dataset, report)
     paths = dataset.paths + unknowns.paths
+    region = region_of(roi, paths)
     paper, goal = reference is not None, goal or Goal()
     backbone = pretrained_backbone(backbone_name, weights, final_only=paper)
+    backbone.preprocessing = backbone.preprocessing.model_copy(update={"region": region})
     frame_probes = FrameProbes.record(backbone)
     extracted = extract_features(
         paths, backbone, frame_probes, processor, seed, report, plain=paper

@@ -1,5 +1,7 @@
 import json
+import os
 import signal
+import sys
 import threading
 from pathlib import Path
 
@@ -8,17 +10,14 @@ import pytest
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState, GetState
 from programs import gpify
-from rcl_interfaces.srv import SetParameters
-from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
-from rclpy.serialization import serialize_message
-from rig import image_message
 from sensor_msgs.msg import CompressedImage, Image
 
 from gpify_ros import Status
 from gpify_ros.images.photos import read_photo
 from gpify_ros.msg import ClassNames
-from gpify_ros.nodes.classifier import Classifier
+from gpify_ros.nodes.declined import DeclinedFrames
+from gpify_ros.nodes.frames import image_message
 from gpify_ros.nodes.newest import NewestFrameWorker
 from gpify_ros.nodes.verdicts import from_message
 
@@ -67,6 +66,7 @@ def test_each_frame_gets_one_verdict_and_bad_ones_do_no_harm(
     verdict = rig.judge(camera, image_message(frame[..., ::-1], "bgr8"))
     assert verdict.confidence == pytest.approx(ground_model(frame).confidence, abs=1e-4)
     assert len(rig.verdicts) == 5
+    assert rig.log.count("Bad image") < 4
     assert "'16UC1' is a depth image" in rig.log
 
 
@@ -140,14 +140,14 @@ def test_a_lifecycle_manager_can_load_refuse_and_swap_models(
         return rig.call(ChangeState, "change_state", transition=Transition(label=label)).success
 
     def set_model(path):
-        parameters = [Parameter("model", value=str(path)).to_parameter_msg()]
-        return (
-            rig.call(SetParameters, "set_parameters", parameters=parameters).results[0].successful
-        )
+        return rig.set("model", str(path)).successful
 
     rig.start(model=tmp_path / "nowhere", autostart="false")
     assert not change("configure")
     assert "nowhere does not exist" in rig.log
+    assert "nowhere does not exist" in rig.diagnosis("Cannot configure")[0].message
+    impossible = Transition(id=Transition.TRANSITION_ACTIVATE)
+    assert not rig.call(ChangeState, "change_state", transition=impossible).success
     assert rig.call(GetState, "get_state").current_state.label == "unconfigured"
     camera = rig.node.create_publisher(Image, "image", 1)
     for _ in range(2):
@@ -169,18 +169,42 @@ def test_a_lifecycle_manager_can_load_refuse_and_swap_models(
     assert change("shutdown")
 
 
-def test_a_failure_inside_inference_is_published(rig, ground_folder, drive, monkeypatch):
-    node = Classifier(
-        namespace=rig.namespace, parameter_overrides=[Parameter("model", value=str(ground_folder))]
-    )
-    node.autostart()
-    monkeypatch.setattr(node._model, "runtime", lambda rgb: 1 / 0)
-    frame = serialize_message(image_message(drive[0].frame))
-    rig.node.create_timer(0.1, lambda: node._worker.offer(frame))
-    rig.wait(lambda: len(rig.verdicts) > 1)
-    node.release()
-    node.destroy_node()
-    assert {(v.status, v.accepted) for v in rig.verdicts} == {(Status.INFERENCE_ERROR, False)}
+def test_saving_stops_at_the_cap_and_deletes_nothing(ground_model, drive, tmp_path):
+    (tmp_path / "earlier.jpg").write_bytes(bytes(400_000))
+    declined, frame = DeclinedFrames(tmp_path, 0.5), drive[8].frame
+    for _ in range(30):
+        declined.save(frame, ground_model(frame))
+    sizes = [path.stat().st_size for path in tmp_path.rglob("*.jpg")]
+    assert 400_000 == max(sizes) < sum(sizes) <= 500_000
+    assert "is full" in declined.problem
+
+
+@pytest.mark.parametrize(
+    ("stage", "stop"), [("libtorch_cpu", signal.SIGINT), ("libopenvino", signal.SIGTERM)]
+)
+def test_a_signal_during_import_or_load_ends_the_node_cleanly(rig, ground_folder, stage, stop):
+    node = rig.start(model=ground_folder, device="cpu")
+    rig.wait(lambda: stage in Path(f"/proc/{node.pid}/maps").read_text())
+    assert rig.end(node, stop) == 0
+    assert "Traceback" not in rig.log
+
+
+def test_large_best_effort_frames_arrive_with_the_fast_dds_profile(rig):
+    camera = """
+import numpy, rclpy, sys, time
+from gpify_ros.nodes.frames import Image, image_message
+rclpy.init(args=[])
+node = rclpy.create_node("camera")
+images = node.create_publisher(Image, sys.argv[1], rclpy.qos.qos_profile_sensor_data)
+while rclpy.ok():
+    images.publish(image_message(numpy.zeros((2160, 3840, 3), numpy.uint8)))
+    time.sleep(0.2)
+"""
+    profile = {"FASTRTPS_DEFAULT_PROFILES_FILE": str(SETTINGS.with_name("fastdds.xml"))}
+    command = [sys.executable, "-c", camera, f"{rig.namespace}/image"]
+    rig.run(command, env=os.environ | profile, cwd="/")
+    assert rig.more(rig.listen(Image, "image", qos_profile_sensor_data), 3)[0].width == 3840
+    assert "XMLPARSER" not in rig.log
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
@@ -199,6 +223,7 @@ def test_the_node_starts_from_its_settings_file_and_stops_cleanly(rig, ground_fo
         ({}, "model is not set"),
         ({"model": "m", "image_transport": "theora"}, "theora"),
         ({"autostart": "3"}, "autostart"),
+        ({"treshold": "0.9"}, "write threshold"),
     ],
 )
 def test_bad_parameters_stop_the_node_with_the_cause(rig, parameters, message):

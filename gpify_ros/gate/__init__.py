@@ -1,0 +1,1 @@
+"""The gate's state machine. It needs neither ROS nor torch."""

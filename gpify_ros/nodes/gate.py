@@ -1,0 +1,96 @@
+"""The node that tells a planner whether it may act. It never imports torch."""
+
+from dataclasses import replace
+from typing import Any
+
+from rclpy.duration import Duration
+from rclpy.node import Node
+from std_msgs.msg import Bool, Header
+
+from gpify_ros.gate.machine import Gate, Reason, State, Verdict
+from gpify_ros.msg import ClassificationConfidence, ClassNames, GateState
+from gpify_ros.nodes.clocks import nanoseconds, now, steady_timer, to_stamp
+from gpify_ros.nodes.parameters import Parameters
+from gpify_ros.nodes.running import run_node
+from gpify_ros.nodes.topics import LATCHED, VERDICTS, under_verdicts
+from gpify_ros.settings import ANY_LABEL, GateSettings
+
+# The gate must see every declined frame, so it queues what the classifier's depth of 1 sends.
+_QUEUE = 100
+_WAYS_OUT = {
+    Reason.OLD_STAMP: "sync the camera's clock, or raise timeout to what `gpify bench` suggests",
+    Reason.REPEATED_STAMP: "the camera seems frozen",
+    Reason.ZERO_STAMP: "have the camera stamp its frames, or set use_receipt_time",
+    Reason.FUTURE_STAMP: "sync the camera's clock, or check use_sim_time",
+    Reason.CLOCK_STALLED: "use_sim_time is set, and /clock stands still",
+    Reason.SILENCE: "check the camera and the classifier, or raise timeout",
+}
+
+
+class GateNode(Node):
+    def __init__(self, **node_options: Any) -> None:
+        super().__init__("gpify_gate", **node_options)
+        self._settings = Parameters(self, GateSettings, self._begin)
+        self._locked = self.create_publisher(Bool, "gate/locked", 1)
+        self._states = self.create_publisher(GateState, "gate/state", 1)
+        self._heartbeat: Any = None
+        self._classes: list[str] = []
+        self._frame_id = ""
+        self._explained: set[Reason] = set()
+
+    def start(self) -> None:
+        self._begin(self._settings.current)
+        self.create_subscription(ClassificationConfidence, VERDICTS, self._receive, _QUEUE)
+        classes = under_verdicts(self, "classes")
+        self.create_subscription(ClassNames, classes, self._learn_classes, LATCHED)
+
+    def release(self) -> None:
+        self._publish(replace(self._gate.state, reason=Reason.STOPPED), now(self).ros)
+        self._locked.wait_for_all_acked(Duration(seconds=0.5))
+
+    def _begin(self, settings: GateSettings) -> None:
+        """New settings start a new gate, which is locked."""
+        self._gate = Gate(settings)
+        if self._heartbeat is not None:
+            self.destroy_timer(self._heartbeat)
+        self._heartbeat = steady_timer(self, settings.heartbeat_period, self._beat)
+        self._check_labels(settings)
+        self._beat()
+
+    def _beat(self) -> None:
+        moment = now(self)
+        self._publish(self._gate.tick(moment), moment.ros)
+
+    def _receive(self, message: ClassificationConfidence) -> None:
+        verdict = Verdict.of(message, nanoseconds(message.header.stamp))
+        self._frame_id, moment = message.header.frame_id, now(self)
+        self._publish(self._gate.receive(verdict, moment), moment.ros)
+
+    def _publish(self, state: State, time: int) -> None:
+        self._locked.publish(Bool(data=not state.open))
+        fields = {k: v for k, v in vars(state.verdict).items() if k != "accepted"}
+        fields["image_stamp"] = to_stamp(state.verdict.image_stamp)
+        header = Header(stamp=to_stamp(time), frame_id=self._frame_id)
+        self._states.publish(
+            GateState(header=header, open=state.open, reason=int(state.reason), **fields)
+        )
+        if state.open:
+            self._explained.clear()
+        elif state.reason in _WAYS_OUT and state.reason not in self._explained:
+            self._explained.add(state.reason)
+            self.get_logger().warning(f"Locked by {state.reason.name}: {_WAYS_OUT[state.reason]}.")
+
+    def _learn_classes(self, message: ClassNames) -> None:
+        self._classes = message.names
+        self._check_labels(self._settings.current)
+
+    def _check_labels(self, settings: GateSettings) -> None:
+        strays = sorted(set(settings.allowed_labels) - {ANY_LABEL, *self._classes})
+        if self._classes and strays:
+            self.get_logger().warning(
+                f"allowed_labels has {strays}, but the model's classes are {self._classes[:20]}."
+            )
+
+
+def main() -> int:
+    return run_node(GateNode, "gpify-gate --ros-args [-p NAME:=VALUE ...]", GateSettings)

@@ -1,0 +1,96 @@
+"""What an active classifier does with each frame: decode, judge, publish, then draw and save."""
+
+import time
+from typing import Any
+
+import numpy as np
+from rclpy.node import Node
+from std_msgs.msg import Header
+
+from gpify_ros.gate.machine import Now
+from gpify_ros.images.pixels import BadImageError
+from gpify_ros.model.model import Model
+from gpify_ros.model.result import Result, Status
+from gpify_ros.nodes.camera import Camera
+from gpify_ros.nodes.clocks import nanoseconds, now
+from gpify_ros.nodes.declined import DeclinedFrames
+from gpify_ros.nodes.frames import decode, image_message, parse
+from gpify_ros.nodes.health import Health, Judgement
+from gpify_ros.nodes.newest import NewestFrameWorker
+from gpify_ros.nodes.overlay import draw_verdict
+from gpify_ros.nodes.verdicts import to_message
+from gpify_ros.settings import ClassifierSettings
+
+_LOG_EVERY_SECONDS = 5.0
+_SAVES_A_SECOND = 1.0
+_Shown = tuple[np.ndarray, Result, Header]
+
+
+class Pipeline:
+    """Drawing and saving have threads of their own, so that neither delays a verdict."""
+
+    def __init__(
+        self,
+        node: Node,
+        model: Model,
+        settings: ClassifierSettings,
+        verdicts: Any,
+        pictures: Any,
+        declined: DeclinedFrames | None,
+    ) -> None:
+        self._node, self._model, self._declined = node, model, declined
+        self._verdicts, self._pictures = verdicts, pictures
+        self.health = Health(model.manifest.evidence)
+        self.inference = NewestFrameWorker(self._classify, settings.max_rate)
+        self._drawing = NewestFrameWorker(self._draw)
+        self._saving = NewestFrameWorker(self._save, _SAVES_A_SECOND)
+        self.camera = Camera(node, settings.image_transport == "compressed", self._take)
+
+    def close(self) -> None:
+        self.camera.close()
+        for worker in (self.inference, self._drawing, self._saving):
+            worker.stop()
+        # The executor keeps the subscription, and so this object, until its next wait.
+        del self._model
+
+    def _take(self, serialised: bytes) -> None:
+        arrival = now(self._node)
+        self.health.arrived(arrival.steady, self.inference.offer((serialised, arrival)))
+
+    def _classify(self, frame: tuple[bytes, Now]) -> None:
+        """Publish exactly one verdict, whatever goes wrong."""
+        (serialised, arrival), log = frame, self._node.get_logger()
+        header, rgb, cause = Header(), None, "Inference failed: the network gave NaN"
+        started = self.health.working_since = time.monotonic_ns()
+        try:
+            image = parse(serialised, self.camera.message_type)
+            header = image.header
+            result = self._model(rgb := decode(image))
+        except BadImageError as error:
+            result, cause = self._model.failure(Status.BAD_IMAGE), f"Bad image: {error}"
+        except Exception as error:
+            result = self._model.failure(Status.INFERENCE_ERROR)
+            cause = f"Inference failed: {error!r:.300}"
+        self._verdicts.publish(to_message(result, header))
+        self.health.working_since, stamp = None, nanoseconds(header.stamp)
+        self.health.judged(Judgement(result, stamp, arrival, started, time.monotonic_ns(), cause))
+        if result.status == Status.BAD_IMAGE:
+            log.warning(f"{cause}.", throttle_duration_sec=_LOG_EVERY_SECONDS)
+        elif result.status == Status.INFERENCE_ERROR:
+            log.error(f"{cause}.", throttle_duration_sec=_LOG_EVERY_SECONDS)
+        if rgb is not None and self._pictures.get_subscription_count():
+            self._drawing.offer((rgb, result, header))
+        if rgb is not None and self._declined and result.class_id >= 0 and not result.accepted:
+            self._saving.offer((rgb, result, header))
+
+    def _draw(self, shown: _Shown) -> None:
+        rgb, result, header = shown
+        picture = image_message(draw_verdict(rgb, result))
+        picture.header = header
+        self._pictures.publish(picture)
+
+    def _save(self, shown: _Shown) -> None:
+        assert self._declined is not None
+        self._declined.save(*shown[:2])
+        if problem := self._declined.problem:
+            self._node.get_logger().warning(f"{problem}.", throttle_duration_sec=60)

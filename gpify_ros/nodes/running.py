@@ -1,0 +1,77 @@
+"""Runs a node until it is told to stop."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import rclpy
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.signals import SignalHandlerOptions
+
+from gpify_ros.errors import InputError
+from gpify_ros.settings import Settings
+
+# `ros2 launch` sends SIGTERM five seconds after Ctrl-C.
+_PATIENCE_SECONDS = 3.0
+
+
+def run_node(make: Callable[[], Any], usage: str, settings: type[Settings]) -> int:
+    """The node has `start` and `release`, and works in a thread of its own.
+
+    So a signal is heard at once, even while a model loads or an inference hangs.
+    """
+    if {"-h", "--help"} & set(sys.argv):
+        print(usage)
+        print(*(f"  {n}: {f.description}" for n, f in settings.model_fields.items()), sep="\n")
+        return 0
+    endings: SimpleQueue[Exception | None] = SimpleQueue()
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, lambda *_: endings.put(None))
+    try:
+        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    except RuntimeError as error:
+        raise InputError(f"cannot read the ROS arguments or the settings file: {error}") from error
+    executor, stopping = SingleThreadedExecutor(), threading.Event()
+
+    def live() -> None:
+        try:
+            _spin(make(), executor, stopping)
+        except Exception as error:
+            endings.put(error)
+
+    thread = threading.Thread(target=live, name="gpify-executor", daemon=True)
+    thread.start()
+    failure = _first(endings)
+    stopping.set()
+    executor.wake()
+    thread.join(_PATIENCE_SECONDS)
+    if thread.is_alive():
+        # Python cannot shut down around a thread that is inside torch or OpenVINO.
+        os._exit(0)
+    rclpy.try_shutdown()
+    if failure:
+        raise failure
+    return 0
+
+
+def _spin(node: Any, executor: Any, stopping: threading.Event) -> None:
+    try:
+        node.start()
+        executor.add_node(node)
+        while not stopping.is_set():
+            executor.spin_once()
+    finally:
+        node.release()
+        node.destroy_node()
+
+
+def _first(endings: SimpleQueue[Exception | None]) -> Exception | None:
+    # A signal that lands on another thread is handled only when this one wakes.
+    while True:
+        with suppress(Empty):
+            return endings.get(timeout=0.5)

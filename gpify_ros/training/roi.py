@@ -1,0 +1,26 @@
+"""Turns `--roi` into the model's region."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpify_ros.errors import InputError
+from gpify_ros.images.photos import read_photo
+from gpify_ros.images.region import Region
+from gpify_ros.threads import threaded_map
+
+
+def region_of(box: Sequence[float], photos: Sequence[Path]) -> Region:
+    """A box in pixels means one thing only if all the photos have one size."""
+    if max(box) <= 1:
+        return Region(*box)
+    height, width, _ = first = read_photo(photos[0]).shape
+    sides = (width, height, width, height)
+    region = Region(*(value / side for value, side in zip(box, sides, strict=True)))
+    shapes = threaded_map(lambda path: read_photo(path).shape, photos, 4)
+    for path, shape in zip(photos, shapes, strict=True):
+        if shape != first:
+            raise InputError(
+                f"--roi is in pixels, but {photos[0]} and {path} differ in size: "
+                "give it as shares of the frame, such as 0.25,0.5,0.5,0.5"
+            )
+    return region
