@@ -23,17 +23,17 @@ from gpify_ros.confidence.evidence import Goal
 from gpify_ros.confidence.examples import Examples
 from gpify_ros.confidence.folds import fold_numbers
 from gpify_ros.confidence.linear_head import fit_linear_head, origin
-from gpify_ros.evaluation.bootstrap import Estimate, resampled_metrics
+from gpify_ros.evaluation.bootstrap import resampled_metrics
 from gpify_ros.evaluation.judging import examine_photos, kinds_of
 from gpify_ros.evaluation.metrics import Kind, Ranking
 from gpify_ros.evaluation.operating_point import OperatingPoint, operating_point
 from gpify_ros.evaluation.scoreboard import GPIFY_ROWS, Scoreboard
 from gpify_ros.evaluation.trial import gather_trial
-from gpify_ros.evaluation.wording import percent
 from gpify_ros.images.photos import find_photos, read_photo
 from gpify_ros.model.folder import read_model
 from gpify_ros.model.manifest import DEFAULT_BACKBONE
 from gpify_ros.progress import Report
+from gpify_ros.reports.estimate import Estimate, percent
 from gpify_ros.training.train import train_model
 
 OURS, OWN_LOGITS = "**Default**", "`GPify.fit` on the peers' logits"

@@ -16,6 +16,7 @@ from gpify_ros.threads import threaded_map
 
 _log = logging.getLogger(__name__)
 DIGEST_BYTES = 12
+UNKNOWN_FOLDER = "_unknown"
 _NAMED = 5
 _READERS = 4
 
@@ -79,18 +80,11 @@ def scan_unknown(folders: Sequence[Path], known: Dataset, report: Report) -> Dat
     return unknown
 
 
-def recording_numbers(folder: Path, dataset: Dataset) -> list[int]:
-    """For `folder/<class>/<recording>/*`. One recording may show several classes."""
-    places = [path.relative_to(folder).parts[:-1] for path in dataset.paths]
-    if all(len(place) == 1 for place in places):
-        raise InputError(
-            f"{folder} has no recordings: put each one's photos in a folder of its own, as "
-            f"{folder / 'CLASS' / 'RECORDING' / '1.jpg'}, or leave out --recordings"
-        )
-    # The photos that lie loose in a class count as one more recording.
-    names = [place[1] if len(place) > 1 else f"{place[0]}/" for place in places]
-    numbers = {name: number for number, name in enumerate(sorted(set(names)))}
-    return [numbers[name] for name in names]
+def with_own_unknowns(folder: Path, others: Sequence[Path]) -> list[Path]:
+    """`gpify extract` keeps photos of unknown things beside the classes."""
+    own = folder / UNKNOWN_FOLDER
+    wanted = own.is_dir() and find_photos(own) and own.resolve() not in map(Path.resolve, others)
+    return [own, *others] if wanted else list(others)
 
 
 def _distinct(
@@ -126,7 +120,7 @@ def _class_folders(folder: Path) -> list[Path]:
         what = "is not a folder" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {what}: {layout}")
     entries = sorted(entry for entry in folder.iterdir() if not is_litter(entry.name))
-    folders = [entry for entry in entries if entry.is_dir()]
+    folders = [entry for entry in entries if entry.is_dir() and entry.name != UNKNOWN_FOLDER]
     if not folders:
         what = "has no class folders" if entries else "is empty"
         raise InputError(f"{folder} {what}: {layout}")

@@ -7,13 +7,13 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
-_AHEAD = 256
+_AHEAD = 4
 
 
 def threaded_map(
     work: Callable[[Item], Outcome], items: Iterable[Item], threads: int
 ) -> Iterator[Outcome]:
-    """`map(work, items)`, in order, and never more than `_AHEAD` items ahead of its reader.
+    """`map(work, items)`, in order, and only a few items ahead of its reader.
 
     An error or Ctrl-C drops the items not yet started.
     """
@@ -22,7 +22,7 @@ def threaded_map(
     try:
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) == _AHEAD:
+            if len(pending) == _AHEAD * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -1,5 +1,6 @@
 """Finds and runs the installed programs, as a user would."""
 
+import csv
 import os
 import subprocess
 import sys
@@ -17,3 +18,8 @@ def gpify(*arguments, **options):
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def table(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))

@@ -1,10 +1,9 @@
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpify_ros.cli.options import Device, Json, Known, ModelFolder, Unknown
+from gpify_ros.cli.options import Device, Json, Known, ModelFolder, ReportOutput, Unknown
 from gpify_ros.cli.terminal import progress
 
 if TYPE_CHECKING:
@@ -18,9 +17,7 @@ Score                        /wrong  /unk.  /unk.  FPR95   AURC   Tied  Excess A
 def evaluate(
     model_folder: ModelFolder,
     known: Known,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", help="The folder for the tables and the report.")
-    ],
+    output: ReportOutput,
     unknown: Unknown = None,
     unknown_share: Annotated[
         float | None, typer.Option(help="For risk and coverage. By default, the model's own.")
@@ -32,9 +29,10 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure a model on new photos, beside the paper's baselines."""
-    from gpify_ros.evaluation import output as files
     from gpify_ros.evaluation.evaluate import evaluate_model
-    from gpify_ros.evaluation.wording import percent, verdict_on
+    from gpify_ros.evaluation.wording import verdict_on
+    from gpify_ros.reports import folder as files
+    from gpify_ros.reports.estimate import percent
 
     with progress() as report:
         summary = evaluate_model(

@@ -5,7 +5,18 @@ import sys
 
 import typer
 
-from gpify_ros.cli import bench, calibrate, demo, doctor, evaluate, info, predict, train
+from gpify_ros.cli import (
+    bench,
+    calibrate,
+    demo,
+    doctor,
+    evaluate,
+    extract,
+    info,
+    predict,
+    replay,
+    train,
+)
 from gpify_ros.cli.terminal import StandardErrorHandler
 from gpify_ros.errors import InputError
 
@@ -21,6 +32,8 @@ for verb in (
     calibrate.calibrate,
     predict.predict,
     evaluate.evaluate,
+    extract.extract,
+    replay.replay,
     info.info,
     bench.bench,
     doctor.doctor,

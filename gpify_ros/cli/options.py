@@ -18,3 +18,14 @@ Unknown = Annotated[
     list[Path] | None,
     typer.Option(metavar="DIR", help="Photos of things in none of the classes. May be repeated."),
 ]
+ReportOutput = Annotated[
+    Path, typer.Option("--output", "-o", help="The folder for the tables and the report.")
+]
+Bags = Annotated[
+    list[Path],
+    typer.Argument(metavar="BAG...", help="Bags as folders or files, or folders of bags."),
+]
+Topic = Annotated[str | None, typer.Option(help="The camera's topic, if there are several.")]
+LabelFile = Annotated[
+    Path | None, typer.Option("--labels", metavar="CSV", help="Rows of start, end and label.")
+]

@@ -6,8 +6,8 @@ import numpy as np
 
 from gpify_ros.doctor.finding import Finding
 from gpify_ros.gate.machine import SECOND
+from gpify_ros.gate.stamps import clock_offset, stamp_fault
 from gpify_ros.nodes.sampling import Sample
-from gpify_ros.nodes.stamps import clock_offset, stamp_fault
 from gpify_ros.settings import GateSettings
 
 # Fast DDS's default shared-memory segment.

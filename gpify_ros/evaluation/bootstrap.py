@@ -4,32 +4,13 @@ Every score is measured on the same resamples, so the differences between scores
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from gpify_ros.evaluation.metrics import METRICS, Kind, Ranking
 
 RESAMPLES = 1000
-LEVEL = 0.95
 _COUNTS_AT_ONCE = 200_000
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A figure and its 95% interval."""
-
-    value: float
-    low: float
-    high: float
-
-    @staticmethod
-    def around(value: float | np.ndarray, draws: np.ndarray) -> "Estimate | None":
-        """None for a figure that the photos do not define."""
-        if np.isnan(value):
-            return None
-        low, high = np.nanquantile(draws, ((1 - LEVEL) / 2, (1 + LEVEL) / 2))
-        return Estimate(float(value), min(float(low), float(value)), max(float(high), float(value)))
 
 
 def resampled_metrics(

@@ -8,15 +8,21 @@ import safetensors.torch
 
 from gpify_ros.confidence.bank import Bank
 from gpify_ros.confidence.evidence import Goal
+from gpify_ros.dataset import with_own_unknowns
 from gpify_ros.destination import check_outside
 from gpify_ros.evaluation.judging import judge_trial
-from gpify_ros.evaluation.output import check_output, write_output
+from gpify_ros.evaluation.report.page import render_page
 from gpify_ros.evaluation.scoreboard import Scoreboard
 from gpify_ros.evaluation.summary import Summary, summarise
+from gpify_ros.evaluation.tables import photo_rows, score_rows
 from gpify_ros.evaluation.trial import gather_trial
 from gpify_ros.model.folder import read_model
 from gpify_ros.model.model import Model
 from gpify_ros.progress import Report
+from gpify_ros.reports.folder import ReportFolder
+from gpify_ros.reports.tables import write_csv
+
+SCORES, PHOTOS = "scores.csv", "photos.csv"
 
 
 def evaluate_model(
@@ -37,7 +43,8 @@ def evaluate_model(
         unknown_share = goal.unknown_share or Goal.unknown_share
     goal = replace(goal, unknown_share=unknown_share)
     check_outside(output, known)
-    check_output(output)
+    files = ReportFolder(output, "evaluation", [SCORES, PHOTOS])
+    unknown = with_own_unknowns(known, unknown)
     trial = gather_trial(known, unknown, manifest.classes, stored.trained_on(), report)
     model = Model(stored, device, fast=True, bulk=True)
     bank = Bank(**safetensors.torch.load(stored.parts["bank"]))
@@ -45,6 +52,9 @@ def evaluate_model(
         bank, model.scorer, quick=quick, seed=manifest.seed, device=model.device, report=report
     )
     judged = judge_trial(model, scoreboard, trial, report)
-    summary = summarise(judged, model, goal.unknown_share)
-    write_output(output, summary, judged, manifest.classes)
+    summary = summarise(judged, model, goal.unknown_share, files.format)
+    with files.staged() as staged:
+        write_csv(staged / SCORES, score_rows(summary))
+        write_csv(staged / PHOTOS, photo_rows(judged, manifest.classes))
+        files.write(staged, summary, render_page(summary, judged, manifest.classes))
     return summary

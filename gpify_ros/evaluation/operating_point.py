@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpify_ros.evaluation.bootstrap import Estimate
 from gpify_ros.evaluation.metrics import Kind
+from gpify_ros.reports.estimate import Estimate
 
 _DRAWS = 20_000
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpify_ros.evaluation.bootstrap import Estimate, resampled_metrics
+from gpify_ros.evaluation.bootstrap import resampled_metrics
 from gpify_ros.evaluation.judging import Judged
 from gpify_ros.evaluation.metrics import Kind, Ranking, calibration_error
 from gpify_ros.evaluation.operating_point import OperatingPoint, operating_point, share_of
 from gpify_ros.model.model import Model
+from gpify_ros.reports.estimate import Estimate
 
-FORMAT = "gpify_ros evaluation"
 POOLED, NO_UNKNOWNS = "all unknown folders", "known photos only"
 
 
@@ -69,12 +69,12 @@ def photo_sets(judged: Judged) -> dict[str, np.ndarray]:
     return {name: known | held for name, held in sets.items()} | pooled or {NO_UNKNOWNS: known}
 
 
-def summarise(judged: Judged, model: Model, unknown_share: float) -> Summary:
+def summarise(judged: Judged, model: Model, unknown_share: float, format: str) -> Summary:
     known = judged.trial.known
     right = judged.kinds[known] == Kind.RIGHT
     claims = {"softmax": judged.softmax_probability, "confidence": judged.confidence}
     return Summary(
-        format=FORMAT,
+        format=format,
         model_id=model.model_id,
         backbone=model.manifest.backbone.name,
         runtime=model.runtime.name,

@@ -1,11 +1,7 @@
 """An evaluation in plain words, for the terminal and the report."""
 
-from gpify_ros.evaluation.bootstrap import Estimate
 from gpify_ros.evaluation.operating_point import OperatingPoint
-
-
-def percent(estimate: Estimate) -> str:
-    return f"{estimate.value:.1%} ({100 * estimate.low:.1f} to {100 * estimate.high:.1f})"
+from gpify_ros.reports.estimate import percent
 
 
 def scale(metric: str) -> int:

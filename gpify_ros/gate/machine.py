@@ -52,6 +52,10 @@ class Verdict:
         names = ("class_id", "label", "confidence", "model_id")
         return Verdict(image_stamp, accepted, *(getattr(result, name) for name in names))
 
+    def fields(self) -> dict[str, Any]:
+        """Those that `GateState` carries."""
+        return {name: value for name, value in vars(self).items() if name != "accepted"}
+
 
 @dataclass(frozen=True)
 class State:

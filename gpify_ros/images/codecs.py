@@ -29,3 +29,10 @@ def decode_picture(data: bytes, *, upright: bool, draft: bool = False) -> np.nda
         raise BadImageError(f"it is not a picture in one of {', '.join(_FORMATS)}") from None
     except Exception as error:  # Pillow's decoders raise many types on damaged data.
         raise BadImageError(str(error)) from error
+
+
+def encode_jpeg(rgb: np.ndarray) -> bytes:
+    """Good enough to train on."""
+    jpeg = BytesIO()
+    Image.fromarray(rgb).save(jpeg, "jpeg", quality=95, subsampling=0)
+    return jpeg.getvalue()

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from gpify_ros.images.codecs import decode_picture
-from gpify_ros.images.pixels import BadImageError, check_size, to_8_bits
+from gpify_ros.images.pixels import BadImageError, DepthImageError, check_size, to_8_bits
 
 
 class RawMessage(Protocol):
@@ -106,7 +106,7 @@ def decode_compressed(message: CompressedMessage) -> np.ndarray:
 
 def _refuse_depth(description: str) -> None:
     if _DEPTH.search(description.lower()):
-        raise BadImageError(
+        raise DepthImageError(
             f"{description[:40]!r} is a depth image: use the camera's colour or mono topic"
         )
 

@@ -12,6 +12,10 @@ class BadImageError(InputError):
     """An image that cannot be turned into a picture."""
 
 
+class DepthImageError(BadImageError):
+    """Distances, which are no picture however well they decode."""
+
+
 def check_size(width: int, height: int) -> None:
     if width < 1 or height < 1:
         raise BadImageError(f"the image is empty ({width} x {height})")

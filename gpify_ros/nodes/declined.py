@@ -1,14 +1,13 @@
 """Saves declined frames for the next training, under a cap."""
 
-import io
 import secrets
 import time
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from gpify_ros.destination import check_writable
+from gpify_ros.destination import check_writable, write_new
+from gpify_ros.images.codecs import encode_jpeg
 from gpify_ros.model.result import Result
 
 _RECOUNT_SECONDS = 10.0
@@ -24,21 +23,15 @@ class DeclinedFrames:
         self.problem = ""
 
     def save(self, rgb: np.ndarray, result: Result) -> None:
-        jpeg = io.BytesIO()
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}.jpg"
         path = self._folder / result.status.name.lower() / name
-        partial = path.with_name(f".{name}")
         try:
-            Image.fromarray(rgb).save(jpeg, "jpeg", quality=95, subsampling=0)
-            if self._bytes_used() + jpeg.tell() > self._limit:
+            jpeg = encode_jpeg(rgb)
+            if self._bytes_used() + len(jpeg) > self._limit:
                 self.problem = f"{self._folder} is full: move its frames, or raise save_limit_mb"
                 return
-            path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                self._used += partial.write_bytes(jpeg.getvalue())
-                partial.rename(path)
-            finally:
-                partial.unlink(missing_ok=True)
+            write_new(path, jpeg)
+            self._used += len(jpeg)
             self.problem = ""
         except OSError as error:
             self.problem = f"Cannot save frames in {self._folder}: {error.strerror or error}"

@@ -68,8 +68,7 @@ class GateNode(Node):
 
     def _publish(self, state: State, time: int) -> None:
         self._locked.publish(Bool(data=not state.open))
-        fields = {k: v for k, v in vars(state.verdict).items() if k != "accepted"}
-        fields["image_stamp"] = to_stamp(state.verdict.image_stamp)
+        fields = state.verdict.fields() | {"image_stamp": to_stamp(state.verdict.image_stamp)}
         header = Header(stamp=to_stamp(time), frame_id=self._frame_id)
         self._states.publish(
             GateState(header=header, open=state.open, reason=int(state.reason), **fields)

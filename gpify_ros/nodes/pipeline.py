@@ -8,7 +8,7 @@ from rclpy.node import Node
 from std_msgs.msg import Header
 
 from gpify_ros.gate.machine import Now
-from gpify_ros.images.pixels import BadImageError
+from gpify_ros.model.attempt import attempt
 from gpify_ros.model.model import Model
 from gpify_ros.model.result import Result, Status
 from gpify_ros.nodes.camera import Camera
@@ -58,19 +58,17 @@ class Pipeline:
         self.health.arrived(arrival.steady, self.inference.offer((serialised, arrival)))
 
     def _classify(self, frame: tuple[bytes, Now]) -> None:
-        """Publish exactly one verdict, whatever goes wrong."""
         (serialised, arrival), log = frame, self._node.get_logger()
-        header, rgb, cause = Header(), None, "Inference failed: the network gave NaN"
-        started = self.health.working_since = time.monotonic_ns()
-        try:
+        header = Header()
+
+        def picture() -> np.ndarray:
+            nonlocal header
             image = parse(serialised, self.camera.message_type)
             header = image.header
-            result = self._model(rgb := decode(image))
-        except BadImageError as error:
-            result, cause = self._model.failure(Status.BAD_IMAGE), f"Bad image: {error}"
-        except Exception as error:
-            result = self._model.failure(Status.INFERENCE_ERROR)
-            cause = f"Inference failed: {error!r:.300}"
+            return decode(image)
+
+        started = self.health.working_since = time.monotonic_ns()
+        result, rgb, cause = attempt(self._model, picture)
         self._verdicts.publish(to_message(result, header))
         self.health.working_since, stamp = None, nanoseconds(header.stamp)
         self.health.judged(Judgement(result, stamp, arrival, started, time.monotonic_ns(), cause))

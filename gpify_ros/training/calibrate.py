@@ -8,7 +8,7 @@ import numpy as np
 
 from gpify_ros.confidence.evidence import Goal
 from gpify_ros.confidence.guarantee import guarantee_threshold
-from gpify_ros.dataset import scan_known, scan_unknown
+from gpify_ros.dataset import scan_known, scan_unknown, with_own_unknowns
 from gpify_ros.errors import InputError
 from gpify_ros.images.photos import read_photo
 from gpify_ros.model.folder import check_destination, read_model, write_model
@@ -31,7 +31,7 @@ def calibrate_model(
     report: Report,
 ) -> tuple[str, Manifest]:
     """Return the new model's id and manifest. `changes` replaces fields of the model's `Goal`."""
-    stored = read_model(folder)
+    stored, unknown = read_model(folder), with_own_unknowns(known, unknown)
     goal = replace(stored.manifest.evidence.goal, **changes)
     if unknown and not goal.unknown_share and "unknown_share" not in changes:
         goal = replace(goal, unknown_share=Goal.unknown_share)

@@ -14,7 +14,7 @@ from gpify_ros.confidence.examples import Examples
 from gpify_ros.confidence.paper_recipe import fit_paper
 from gpify_ros.confidence.recipe import fit_default
 from gpify_ros.confidence.scores import Scorer
-from gpify_ros.dataset import recording_numbers, scan_dataset, scan_unknown
+from gpify_ros.dataset import scan_dataset, scan_unknown, with_own_unknowns
 from gpify_ros.destination import check_outside
 from gpify_ros.model.backbone import pretrained_backbone
 from gpify_ros.model.devices import choose_device
@@ -23,6 +23,7 @@ from gpify_ros.model.manifest import DEFAULT_BACKBONE, Manifest
 from gpify_ros.model.probes import FrameProbes, Probes
 from gpify_ros.progress import Report
 from gpify_ros.training.features import extract_features
+from gpify_ros.training.recordings import recording_numbers
 from gpify_ros.training.roi import region_of
 
 _LIBRARIES = ("gpify_ros", "numpy", "sklearn", "timm", "torch")
@@ -51,8 +52,8 @@ def train_model(
     check_outside(output, photos)
     processor, _ = choose_device(device)
     dataset = scan_dataset(photos, report)
-    groups = torch.tensor(recording_numbers(photos, dataset)) if recordings else None
-    unknowns = scan_unknown(unknown, dataset, report)
+    groups = recording_numbers(photos, dataset, by_subfolder=recordings)
+    unknowns = scan_unknown(with_own_unknowns(photos, unknown), dataset, report)
     paths = dataset.paths + unknowns.paths
     region = region_of(roi, paths)
     paper, goal = reference is not None, goal or Goal()
@@ -67,7 +68,7 @@ def train_model(
         features,
         torch.tensor(dataset.labels),
         len(dataset.classes),
-        groups=groups,
+        groups=None if groups is None else torch.tensor(groups),
         unknown_features=unknown_features,
         widths=backbone.widths(),
     )

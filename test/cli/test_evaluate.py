@@ -1,10 +1,9 @@
-import csv
 import json
 import shutil
 
 import numpy as np
 import pytest
-from programs import gpify
+from programs import gpify, table
 from sklearn.metrics import roc_auc_score
 
 from gpify_ros import InputError, Model, Status
@@ -20,11 +19,6 @@ PAPERS_ROWS = {
     *(f"SIRC({a}, {b})" for a in ("MSP", "-H") for b in ("L1", "Residual", "KNN")),
     *("SIRC(MSP, NF)", "GPify paper, train", "GPify paper, std=1", "GPify paper, optimised"),
 }
-
-
-def table(path):
-    with path.open(newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +104,6 @@ def test_training_photos_are_left_out_and_unknown_ones_are_optional(
 @pytest.mark.parametrize("name", ["report.html", "photos.csv", "evaluation.json"])
 def test_a_users_file_is_never_replaced(ground_folder, site, tmp_path, name):
     (tmp_path / name).write_text("mine")
-    with pytest.raises(InputError, match=f"{name} is not from an evaluation"):
+    with pytest.raises(InputError, match=f"{name} is not from an earlier evaluation"):
         evaluate_model(ground_folder, site / "known", [], tmp_path)
     assert (tmp_path / name).read_text() == "mine"

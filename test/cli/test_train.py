@@ -8,7 +8,8 @@ import pytest
 from programs import GPIFY, contents, gpify
 
 from gpify_ros import InputError
-from gpify_ros.dataset import recording_numbers, scan_dataset
+from gpify_ros.dataset import scan_dataset
+from gpify_ros.training.recordings import recording_numbers
 from gpify_ros.training.train import train_model
 
 QUICK = ("--backbone", "resnet18")
@@ -117,9 +118,9 @@ def test_the_papers_recipe_says_when_it_has_collapsed(few_photos, tmp_path):
 
 def test_a_subfolder_is_a_recording_in_whichever_class(few_photos):
     with pytest.raises(InputError, match="has no recordings"):
-        recording_numbers(few_photos, scan_dataset(few_photos, print))
+        recording_numbers(few_photos, scan_dataset(few_photos, print), True)
     for photo in sorted(few_photos.glob("gra*/*")):
         (home := photo.parent / f"day{int(photo.stem) // 3}").mkdir(exist_ok=True)
         photo.rename(home / photo.name)
-    numbers = recording_numbers(few_photos, scan_dataset(few_photos, print))
+    numbers = recording_numbers(few_photos, scan_dataset(few_photos, print), True)
     assert numbers == [0] * 6 + [1, 1, 1, 2, 2, 2] * 2

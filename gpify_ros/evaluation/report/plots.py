@@ -5,9 +5,8 @@ from matplotlib.figure import Figure
 
 from gpify_ros.evaluation.judging import Judged
 from gpify_ros.evaluation.metrics import Kind, Ranking, reliability
+from gpify_ros.reports.pages import BLUE, GREEN, ORANGE, PINK, RED
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-BLUE, ORANGE, RED, GREEN, PINK = "#0072b2", "#e69f00", "#d55e00", "#009e73", "#cc79a7"
 RIVALS = {"MSP": ORANGE, "Energy": GREEN, "Mahalanobis++": PINK}
 _POINTS = 1000
 

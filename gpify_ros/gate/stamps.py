@@ -1,4 +1,4 @@
-"""What a camera's stamps say about its clock. The diagnostics and `gpify doctor` share it."""
+"""What a camera's stamps say about its clock."""
 
 from collections.abc import Sequence
 from statistics import median
@@ -12,9 +12,11 @@ def clock_offset(stamps: Sequence[int], arrivals: Sequence[int]) -> float:
     return median(a - stamp for stamp, a in zip(stamps, arrivals, strict=True)) / SECOND
 
 
-def stamp_fault(stamps: Sequence[int], arrivals: Sequence[int]) -> tuple[str, str] | None:
-    """What would keep a gate with default settings locked, and the fix."""
-    gate = GateSettings()
+def stamp_fault(
+    stamps: Sequence[int], arrivals: Sequence[int], gate: GateSettings | None = None
+) -> tuple[str, str] | None:
+    """What would keep a gate locked, by default one with the default settings, and the fix."""
+    gate = gate or GateSettings()
     if not any(stamps):
         return (
             "The camera's stamps are zero",
@@ -27,6 +29,6 @@ def stamp_fault(stamps: Sequence[int], arrivals: Sequence[int]) -> tuple[str, st
         return None
     side = "behind" if offset > 0 else "ahead of"
     return (
-        f"Clock offset: the camera's stamps are {abs(offset):.2f} s {side} this clock",
+        f"Clock offset: the camera's stamps are {abs(offset):.2f} s {side} their arrival",
         "Sync the clocks with chrony, check use_sim_time, or set the gate's use_receipt_time",
     )

@@ -1,0 +1,1 @@
+"""Frames and their labels out of bags, with no need for ROS."""

@@ -1,0 +1,63 @@
+"""One recorded camera message."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import zstandard
+from rosbags.typesys import Stores, get_typestore
+
+from gpify_ros.bags.storage import Topic
+from gpify_ros.images.messages import decode_compressed, decode_raw
+from gpify_ros.images.pixels import BadImageError
+
+DECODERS: dict[str, Any] = {
+    "sensor_msgs/msg/Image": decode_raw,
+    "sensor_msgs/msg/CompressedImage": decode_compressed,
+}
+MAX_MESSAGE_BYTES = 2**30
+
+
+@dataclass
+class Frame:
+    """It is parsed only when asked, so a frame that is dropped costs little."""
+
+    received: int
+    payload: bytes
+    topic: Topic
+
+    @cached_property
+    def _message(self) -> Any:
+        """None if it cannot be parsed. The types are standard, so no bag need define them."""
+        try:
+            if self.topic.encoding == "ros1":
+                return _types(Stores.ROS1_NOETIC).deserialize_ros1(self.payload, self.topic.kind)
+            return _types(Stores.ROS2_HUMBLE).deserialize_cdr(self._unpacked(), self.topic.kind)
+        except Exception:  # rosbags raises whatever its generated code runs into.
+            return None
+
+    def _unpacked(self) -> bytes:
+        """A bag may compress each message. CDR starts with a zero byte, and zstd does not."""
+        if not self.payload.startswith(zstandard.FRAME_HEADER):
+            return self.payload
+        if zstandard.frame_content_size(self.payload) > MAX_MESSAGE_BYTES:
+            raise BadImageError("the message is over the limit of 1 GiB")
+        return zstandard.decompress(self.payload, MAX_MESSAGE_BYTES)
+
+    @property
+    def stamp(self) -> int:
+        stamp = self._message and self._message.header.stamp
+        return int(stamp.sec * 10**9 + stamp.nanosec) if stamp else 0
+
+    @property
+    def frame_id(self) -> str:
+        return str(self._message.header.frame_id) if self._message else ""
+
+    def picture(self) -> np.ndarray:
+        if self._message is None:
+            raise BadImageError("the message cannot be deserialised")
+        return np.asarray(DECODERS[self.topic.kind](self._message))
+
+
+_types = cache(get_typestore)

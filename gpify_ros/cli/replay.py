@@ -1,0 +1,73 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpify_ros.cli.options import Bags, Device, Json, LabelFile, ModelFolder, ReportOutput, Topic
+from gpify_ros.cli.terminal import progress
+from gpify_ros.errors import InputError
+
+
+def replay(
+    model_folder: ModelFolder,
+    bags: Bags,
+    output: ReportOutput,
+    topic: Topic = None,
+    labels: LabelFile = None,
+    params_file: Annotated[
+        Path | None, typer.Option(help="The nodes' settings: a copy of config/gpify.yaml.")
+    ] = None,
+    latency: Annotated[
+        float, typer.Option(help="Seconds that the robot takes for a frame, such as 0.05.")
+    ] = 0.0,
+    fail_above_risk: Annotated[
+        float | None, typer.Option(help="Exit with 1 if a larger share of accepts is wrong.")
+    ] = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Show what the node and the gate would have done over recorded bags."""
+    if not 0 <= latency <= 10:
+        raise InputError(f"--latency is {latency:g}: give seconds from 0 to 10, such as 0.05")
+    if fail_above_risk is not None and not (labels and 0 <= fail_above_risk < 1):
+        raise InputError("--fail-above-risk needs --labels, and a share under 1, such as 0.05")
+
+    from gpify_ros.replay.replay import replay_bags
+    from gpify_ros.replay.wording import describe
+    from gpify_ros.reports import folder
+
+    with progress() as report:
+        summary = replay_bags(
+            model_folder,
+            bags,
+            output,
+            topic=topic,
+            labels=labels,
+            settings=params_file,
+            latency=latency,
+            device=device,
+            report=report,
+        )
+    if as_json:
+        print(folder.as_json(summary))
+    else:
+        for bag in summary.bags:
+            notes = [f"Note: {note}." for note in bag.notes]
+            print(f"== {bag.bag}, {bag.topic}", *describe(bag), *notes, "", sep="\n")
+        if len(summary.bags) > 1:
+            print("== All bags", *describe(summary), "", sep="\n")
+        print(f"Wrote {output / folder.REPORT}, with JSON, CSV and the verdicts' bags beside it.")
+    if summary.failed:
+        raise typer.Exit(2)
+    if fail_above_risk is not None:
+        scores = summary.labels
+        # A release must not pass on no evidence.
+        if scores is None or scores.risk is None:
+            _fail("no labelled frame was accepted, so the risk is unknown")
+        elif scores.risk.value > fail_above_risk:
+            _fail(f"the risk of {scores.risk.value:.2%} is above {fail_above_risk:.2%}")
+
+
+def _fail(why: str) -> None:
+    typer.echo(f"gpify: failed: {why}", err=True)
+    raise typer.Exit(1)

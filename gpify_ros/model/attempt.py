@@ -1,0 +1,29 @@
+"""Gives exactly one result for a camera message, whatever goes wrong."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gpify_ros.images.pixels import BadImageError
+from gpify_ros.model.model import Model
+from gpify_ros.model.result import Result, Status
+
+
+class Attempt(NamedTuple):
+    result: Result
+    rgb: np.ndarray | None
+    cause: str
+    """Why there is no label. Empty if there is one."""
+
+
+def attempt(model: Model, decode: Callable[[], np.ndarray]) -> Attempt:
+    rgb = None
+    try:
+        result = model(rgb := decode())
+    except BadImageError as error:
+        return Attempt(model.failure(Status.BAD_IMAGE), None, f"Bad image: {error}")
+    except Exception as error:
+        cause = f"Inference failed: {error!r:.300}"
+        return Attempt(model.failure(Status.INFERENCE_ERROR), rgb, cause)
+    return Attempt(result, rgb, "Inference failed: the network gave NaN" * (result.class_id < 0))

@@ -1,0 +1,1 @@
+"""What the robot would have done: the node and the gate, over recorded bags."""

@@ -1,0 +1,1 @@
+"""What the offline reports share: figures, tables, pages and their folder."""

@@ -1,0 +1,161 @@
+"""Turns bags into the folders that `train` reads."""
+
+import hashlib
+import logging
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from gpify_ros.bags.bag import Bag
+from gpify_ros.bags.cameras import choose_camera
+from gpify_ros.bags.each import check_apart, for_each_bag
+from gpify_ros.bags.finding import Recording, find_recordings, safe_name
+from gpify_ros.bags.frame import Frame
+from gpify_ros.bags.label_file import read_label_file
+from gpify_ros.bags.labels import UNKNOWN, Labels, Span, labels_for, share_out, spelt_as
+from gpify_ros.dataset import UNKNOWN_FOLDER
+from gpify_ros.destination import check_writable, write_new
+from gpify_ros.errors import InputError
+from gpify_ros.images.codecs import encode_jpeg
+from gpify_ros.images.photos import is_litter
+from gpify_ros.images.pixels import BadImageError
+from gpify_ros.progress import Report, tracked
+from gpify_ros.threads import threaded_map
+from gpify_ros.training.recordings import photo_name
+
+_log = logging.getLogger(__name__)
+# On a GRID x GRID picture, a near-duplicate differs from a recent photo by more than LEVELS in
+# less than CHANGED of the cells.
+GRID, LEVELS, CHANGED = 32, 12, 0.01
+REMEMBERED = 100
+_THREADS = 4
+
+
+@dataclass
+class Extraction:
+    written: dict[str, int] = field(default_factory=lambda: defaultdict(int))
+    """New photos in each folder."""
+    skipped: Counter[str] = field(default_factory=Counter)
+    failed: dict[str, str] = field(default_factory=dict)
+
+
+def extract_photos(
+    bags: Sequence[Path],
+    output: Path,
+    *,
+    topic: str | None = None,
+    labels: Path | None = None,
+    label: str | None = None,
+    max_rate: float = 0.0,
+    report: Report = lambda stage, share: None,
+) -> Extraction:
+    if (labels is None) == (label is None):
+        raise InputError(
+            "give either --labels with a CSV, or --label with one class for all frames"
+        )
+    recordings, done = find_recordings(bags), Extraction()
+    check_apart(output, recordings)
+    check_writable(output)
+    existing = [path.name for path in output.glob("*") if path.is_dir()]
+    rows = read_label_file(labels) if labels else []
+    rows = [replace(row, label=_folder(row.label, existing, row.where)) for row in rows]
+    shares = share_out(rows, recordings)
+    whole = (
+        None if label is None else Labels([Span(0, np.inf, _folder(label, existing, "--label"))])
+    )
+
+    def extract(recording: Recording, bag: Bag) -> None:
+        camera, truth = choose_camera(bag, topic), whole or labels_for(bag, shares[recording])
+        frames = tracked(
+            bag.frames(camera), bag.topics[camera].count, f"Reading {bag.name}", report
+        )
+        _save(_wanted(frames, bag.start, truth, max_rate, done), bag, camera, output, done)
+
+    _, done.failed = for_each_bag(recordings, extract)
+    return done
+
+
+def _folder(label: str, existing: list[str], where: str) -> str:
+    """An existing class keeps its spelling, and a new one is in lower case."""
+    name = label.strip()
+    if name.lower() == UNKNOWN:
+        return UNKNOWN_FOLDER
+    if not (name and name.isprintable() and len(name.encode()) <= 200) or (
+        is_litter(name) or {"/", "\\"} & set(name)
+    ):
+        raise InputError(
+            f"{where} has the label {label[:60]!r}, which cannot name a class's folder: "
+            "leave out slashes and a leading dot"
+        )
+    return spelt_as(name, existing) or name.lower()
+
+
+def _wanted(
+    frames: Iterator[Frame], start: int, truth: Labels, max_rate: float, done: Extraction
+) -> Iterator[tuple[Frame, str]]:
+    last = -np.inf
+    for frame in frames:
+        seconds = (frame.received - start) / 1e9
+        if (folder := truth.at(seconds)) is None:
+            done.skipped["unlabelled"] += 1
+        elif max_rate and seconds - last < 1 / max_rate - 1e-9:
+            done.skipped["over max rate"] += 1
+        else:
+            last = seconds
+            yield frame, folder
+
+
+def _save(
+    wanted: Iterator[tuple[Frame, str]], bag: Bag, camera: str, output: Path, done: Extraction
+) -> None:
+    # Two bags may have one name, and one bag two cameras.
+    recording, lens = f"{safe_name(bag.name)}-{_digest(bag.start)}", _digest(camera)
+    recent: dict[str, deque[np.ndarray]] = defaultdict(lambda: deque(maxlen=REMEMBERED))
+
+    def distinct() -> Iterator[tuple[Path, np.ndarray]]:
+        causes, same_time = set(), Counter[int]()
+        for frame, folder, rgb in threaded_map(_decoded, wanted, _THREADS):
+            if isinstance(rgb, str):
+                done.skipped["bad images"] += 1
+                causes.add(rgb)
+                continue
+            small = cv2.resize(rgb, (GRID, GRID), interpolation=cv2.INTER_AREA).astype(np.int16)
+            changed = np.abs(np.array(recent[folder] or [-small - 255]) - small).max(-1) > LEVELS
+            if changed.mean((1, 2)).min() < CHANGED:
+                done.skipped["near-duplicates"] += 1
+                continue
+            recent[folder].append(small)
+            milliseconds = (frame.received - bag.start) // 10**6
+            same_time = Counter({milliseconds: same_time[milliseconds] + 1})
+            name = photo_name(recording, milliseconds, f"{lens}{same_time[milliseconds]}")
+            yield output / folder / name, rgb
+        for cause in sorted(causes)[:3]:
+            _log.warning("%s: frames are left out because %s.", bag.path, cause)
+
+    def write(photo: tuple[Path, np.ndarray]) -> Path | None:
+        path, rgb = photo
+        if path.exists():
+            return None
+        write_new(path, encode_jpeg(rgb))
+        return path
+
+    for path in threaded_map(write, distinct(), _THREADS):
+        if path is None:
+            done.skipped["already there"] += 1
+        else:
+            done.written[path.parent.name] += 1
+
+
+def _decoded(wanted: tuple[Frame, str]) -> tuple[Frame, str, np.ndarray | str]:
+    try:
+        return *wanted, wanted[0].picture()
+    except BadImageError as error:
+        return *wanted, str(error)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:6]

@@ -1,0 +1,50 @@
+"""Which training photos come from one recording, and so must be held out together."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from gpify_ros.confidence.evidence import FOLDS
+from gpify_ros.dataset import Dataset
+from gpify_ros.errors import InputError
+
+# The name carries the recording and the time, so they survive a move to another class.
+_EXTRACTED = re.compile(r"(?P<recording>.+)@(?P<seconds>\d+\.\d{3})s-\w+")
+
+
+def photo_name(recording: str, milliseconds: int, tag: str) -> str:
+    return f"{recording}@{milliseconds / 1000:09.3f}s-{tag}.jpg"
+
+
+def recording_numbers(folder: Path, dataset: Dataset, by_subfolder: bool) -> list[int] | None:
+    """A group for each photo, or None if no photo names its recording.
+
+    One recording may show several classes. A class that has only one is cut into blocks of time.
+    The photos of a class that name none count as one more recording.
+    """
+    groups: list[tuple[str, object]] = []
+    times: dict[int, float] = {}
+    for index, (path, label) in enumerate(zip(dataset.paths, dataset.labels, strict=True)):
+        place = path.relative_to(folder).parts[1:-1]
+        if extracted := _EXTRACTED.fullmatch(path.stem):
+            times[index] = float(extracted["seconds"])
+        if by_subfolder and place:
+            groups.append(("folder", place[0]))
+        else:
+            groups.append(("bag", extracted["recording"]) if extracted else ("loose", label))
+    if by_subfolder and all(kind != "folder" for kind, _ in groups) and not times:
+        raise InputError(
+            f"{folder} has no recordings: put each one's photos in a folder of its own, as "
+            f"{folder / 'CLASS' / 'RECORDING' / '1.jpg'}, or leave out --recordings"
+        )
+    if all(kind == "loose" for kind, _ in groups):
+        return None
+    members = defaultdict(list)
+    for index, label in enumerate(dataset.labels):
+        members[label].append(index)
+    for label, photos in members.items():
+        if len({groups[index] for index in photos}) == 1 and times.keys() >= set(photos):
+            for rank, index in enumerate(sorted(photos, key=times.__getitem__)):
+                groups[index] = ("block", (label, rank * FOLDS // len(photos)))
+    numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
+    return [numbers[group] for group in groups]
