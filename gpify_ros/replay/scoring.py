@@ -1,6 +1,6 @@
 """How the node and the gate did against a user's labels. See docs/bags.md."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
@@ -126,7 +126,7 @@ def _openings(trace: Trace) -> list[tuple[Span, _Opened]]:
     ]
     found = []
     for span in trace.labels.spans:
-        first = bisect_right(opened, span.start, key=lambda stretch: stretch[1])
+        first = bisect_left(opened, span.start, key=lambda stretch: stretch[1])
         last = bisect_right(opened, span.end, key=lambda stretch: stretch[0])
         cut = [(max(a, span.start), min(b, span.end), label) for a, b, label in opened[first:last]]
         found.append((span, cut))

@@ -40,7 +40,7 @@ def test_a_bad_bag_is_named_and_loses_no_other_results(run, ground_model, drive)
     accepted = [result.accepted for result in expected]
     assert (summary["frames"], summary["accepted"], summary["bad_images"]) == (72, sum(accepted), 0)
     assert summary["labels"]["wrong_accepts"] == sum(accepted[:8]) > 0
-    assert summary["labels"]["time_to_lock"]["ranges"] == 4
+    assert summary["labels"]["time_to_lock"]["worst_seconds"] == 0
     assert rows[0]["bag"] == "'=drive"
 
 
