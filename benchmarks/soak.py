@@ -92,8 +92,9 @@ def flood(node: Any, processes: list[subprocess.Popen[bytes]], verdicts: int, hz
 def main(model: str, verdicts: str = "20000", hz: str = "120") -> None:
     isolate()
     namespace = private_namespace()
-    arguments = ["--ros-args", "-r", f"__ns:={namespace}", "-p", f"model:={model}"]
-    processes = [subprocess.Popen([name, *arguments]) for name in ("gpify-node", "gpify-gate")]
+    arguments = ["--ros-args", "-r", f"__ns:={namespace}"]
+    commands = (["gpify-node", *arguments, "-p", f"model:={model}"], ["gpify-gate", *arguments])
+    processes = [subprocess.Popen(command) for command in commands]
     try:
         profile = Path(__file__).parents[1] / "config/fastdds.xml"
         os.environ["FASTRTPS_DEFAULT_PROFILES_FILE"] = str(profile)

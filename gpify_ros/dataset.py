@@ -70,11 +70,14 @@ def scan_unknown(folders: Sequence[Path], known: Dataset, report: Report) -> Dat
     photos = []
     for folder in folders:
         if not (found := find_photos(folder) if folder.is_dir() else []):
-            raise InputError(f"{folder} holds no photos: give --unknown a folder of photos")
+            what = "holds no photos" if folder.exists() else "does not exist"
+            raise InputError(f"{folder} {what}: give --unknown a folder of photos")
         photos += [(path, 0) for path in found]
     unknown = _distinct((), photos, report, "Checking unknown photos")
     twins = dict(zip(known.digests, known.paths, strict=True))
     for digest, path in zip(unknown.digests, unknown.paths, strict=True):
+        if digest in twins and twins[digest].resolve() == path.resolve():
+            raise InputError(f"{path} is both known and under --unknown: keep the folders apart")
         if digest in twins:
             raise InputError(f"{twins[digest]} and {path} are the same photo: keep only one")
     return unknown

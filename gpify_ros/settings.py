@@ -60,7 +60,7 @@ class GateSettings(Settings):
 
 Chosen = TypeVar("Chosen", bound=Settings)
 # Both nodes read one file, so each meets the other's names.
-NAMES = (*ClassifierSettings.model_fields, *GateSettings.model_fields, "use_sim_time")
+NAMES = {*ClassifierSettings.model_fields, *GateSettings.model_fields, "use_sim_time"}
 
 
 def checked(kind: type[Chosen], values: Mapping[str, Any]) -> Chosen:

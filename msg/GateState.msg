@@ -23,6 +23,8 @@ uint8 CLOCK_STALLED=13
 uint8 SILENCE=14
 # The gate is shutting down.
 uint8 STOPPED=15
+# Two cameras feed this gate, or a second gate publishes on its topics.
+uint8 CONFLICT=16
 
 # When the gate decided, and the camera's frame_id.
 std_msgs/Header header

@@ -10,6 +10,7 @@ from gpify_ros.confidence.bank import Bank
 from gpify_ros.confidence.evidence import Goal
 from gpify_ros.dataset import with_own_unknowns
 from gpify_ros.destination import check_outside
+from gpify_ros.errors import InputError
 from gpify_ros.evaluation.judging import judge_trial
 from gpify_ros.evaluation.report.page import render_page
 from gpify_ros.evaluation.scoreboard import Scoreboard
@@ -36,15 +37,16 @@ def evaluate_model(
     device: str = "auto",
     report: Report = lambda stage, share: None,
 ) -> Summary:
-    stored = read_model(folder)
+    stored, unknown = read_model(folder), with_own_unknowns(known, unknown)
     manifest = stored.manifest
     goal = manifest.evidence.goal
+    if unknown_share and not unknown:
+        raise InputError("--unknown-share needs photos of unknown things: give --unknown")
     if unknown_share is None:
         unknown_share = goal.unknown_share or Goal.unknown_share
     goal = replace(goal, unknown_share=unknown_share)
     check_outside(output, known)
     files = ReportFolder(output, "evaluation", [SCORES, PHOTOS])
-    unknown = with_own_unknowns(known, unknown)
     trial = gather_trial(known, unknown, manifest.classes, stored.trained_on(), report)
     model = Model(stored, device, fast=True, bulk=True)
     bank = Bank(**safetensors.torch.load(stored.parts["bank"]))

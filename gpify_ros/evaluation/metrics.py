@@ -58,7 +58,7 @@ class Ranking:
                 "auroc_known_unknown": _auroc(known, unknown),
                 "fpr95": _false_positive_rate(known, unknown),
                 "aurc": 100 * aurc,
-                "excess_aurc": 100 * (aurc - perfect),
+                "excess_aurc": 100 * np.maximum(aurc - perfect, 0),
             }
 
     def risk_coverage(self) -> tuple[np.ndarray, np.ndarray]:

@@ -27,6 +27,7 @@ class Reason(IntEnum):
     CLOCK_STALLED = 13
     SILENCE = 14
     STOPPED = 15
+    CONFLICT = 16
 
 
 class Now(NamedTuple):
@@ -101,6 +102,11 @@ class Gate:
             self._expire_after(0, now)
         return self.state
 
+    def hold(self, reason: Reason) -> State:
+        """Lock it for a fault that only its caller can see."""
+        self._lock(reason, self.state.verdict)
+        return self.state
+
     def _accept(self, verdict: Verdict, now: Now) -> None:
         if not {verdict.label, ANY_LABEL}.intersection(self._settings.allowed_labels):
             self._lock(Reason.LABEL_NOT_ALLOWED, verdict)
@@ -155,7 +161,7 @@ class Gate:
     def _stamp_fault(self, stamp: int, now: Now) -> Reason | None:
         newest = self._newest_stamp
         if self._settings.use_receipt_time:
-            if self._woke and now.steady < self._woke + self._period:
+            if self._woke and now.steady < self._woke + self._timeout:
                 # The gate itself was frozen, so this verdict may have waited for any time.
                 return Reason.OLD_STAMP
             # A camera's own clock may be wrong, but one that stops or goes back is still a fault.

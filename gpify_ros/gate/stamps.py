@@ -30,5 +30,6 @@ def stamp_fault(
     side = "behind" if offset > 0 else "ahead of"
     return (
         f"Clock offset: the camera's stamps are {abs(offset):.2f} s {side} their arrival",
-        "Sync the clocks with chrony, check use_sim_time, or set the gate's use_receipt_time",
+        "Sync the clocks with chrony, and check use_sim_time. A real delay needs a longer timeout "
+        "in the gate, and a camera with no usable clock needs use_receipt_time",
     )

@@ -4,4 +4,4 @@ import sys
 
 from gpify_ros.entry import classifier_node, gate_node
 
-{"classifier": classifier_node, "gate": gate_node}[sys.argv[1]]()
+{"classifier": classifier_node, "gate": gate_node}[sys.argv.pop(1)]()

@@ -34,20 +34,18 @@ def drive_nodes(
     namespace = private_namespace()
     # ROS reads a parameter as YAML, in which only quotes keep any path a string.
     quoted = "'" + str(model.absolute()).replace("'", "''") + "'"
-    settings = (f"model:={quoted}", f"device:={device}", f"timeout:={timeout}")
-    arguments = [
-        "--ros-args",
-        "-r",
-        f"__ns:={namespace}",
-        *(w for s in settings for w in ("-p", s)),
-    ]
+    programs = {
+        "classifier": ("-p", f"model:={quoted}", "-p", f"device:={device}"),
+        "gate": ("-p", f"timeout:={timeout}"),
+    }
     with ExitStack() as stack:
         rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
         stack.callback(rclpy.try_shutdown)
         node = rclpy.create_node("camera", namespace=namespace)
         stack.callback(node.destroy_node)
         processes = []
-        for program in ("classifier", "gate"):
+        for program, settings in programs.items():
+            arguments = ("--ros-args", "-r", f"__ns:={namespace}", *settings)
             command = [sys.executable, "-m", "gpify_ros.nodes", program, *arguments]
             # In a source folder, -m would find the package there, without its generated messages.
             processes.append(stack.enter_context(subprocess.Popen(command, cwd="/")))

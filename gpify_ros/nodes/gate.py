@@ -1,6 +1,5 @@
 """The node that tells a planner whether it may act. It never imports torch."""
 
-from dataclasses import replace
 from typing import Any
 
 from rclpy.duration import Duration
@@ -23,6 +22,7 @@ _WAYS_OUT = {
     Reason.ZERO_STAMP: "have the camera stamp its frames, or set use_receipt_time",
     Reason.FUTURE_STAMP: "sync the camera's clock, or check use_sim_time",
     Reason.CLOCK_STALLED: "use_sim_time is set, and /clock stands still",
+    Reason.CONFLICT: "run one classifier and one gate in each namespace, and one for each camera",
     Reason.SILENCE: "check the camera and the classifier, or raise timeout",
 }
 
@@ -36,6 +36,7 @@ class GateNode(Node):
         self._heartbeat: Any = None
         self._classes: list[str] = []
         self._frame_id = ""
+        self._two_cameras = False
         self._explained: set[Reason] = set()
 
     def start(self) -> None:
@@ -45,7 +46,7 @@ class GateNode(Node):
         self.create_subscription(ClassNames, classes, self._learn_classes, LATCHED)
 
     def release(self) -> None:
-        self._publish(replace(self._gate.state, reason=Reason.STOPPED), now(self).ros)
+        self._publish(self._gate.hold(Reason.STOPPED), now(self).ros)
         self._locked.wait_for_all_acked(Duration(seconds=0.5))
 
     def _begin(self, settings: GateSettings) -> None:
@@ -54,6 +55,7 @@ class GateNode(Node):
         if self._heartbeat is not None:
             self.destroy_timer(self._heartbeat)
         self._heartbeat = steady_timer(self, settings.heartbeat_period, self._beat)
+        self.get_logger().info(f"Locked, with {settings}.")
         self._check_labels(settings)
         self._beat()
 
@@ -63,10 +65,19 @@ class GateNode(Node):
 
     def _receive(self, message: ClassificationConfidence) -> None:
         verdict = Verdict.of(message, nanoseconds(message.header.stamp))
+        self._two_cameras |= self._frame_id not in ("", message.header.frame_id)
         self._frame_id, moment = message.header.frame_id, now(self)
         self._publish(self._gate.receive(verdict, moment), moment.ros)
 
+    def _in_conflict(self) -> bool:
+        """A killed classifier stays listed for a while, so its successor alone is no conflict."""
+        if self._two_cameras:
+            self._two_cameras = self.count_publishers(self.resolve_topic_name(VERDICTS)) > 1
+        return self._two_cameras or self.count_publishers(self._states.topic_name) > 1
+
     def _publish(self, state: State, time: int) -> None:
+        if self._in_conflict():
+            state = self._gate.hold(Reason.CONFLICT)
         self._locked.publish(Bool(data=not state.open))
         fields = state.verdict.fields() | {"image_stamp": to_stamp(state.verdict.image_stamp)}
         header = Header(stamp=to_stamp(time), frame_id=self._frame_id)

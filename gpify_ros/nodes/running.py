@@ -6,15 +6,17 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import pairwise
 from queue import Empty, SimpleQueue
 from typing import Any
 
 import rclpy
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.signals import SignalHandlerOptions
+from rclpy.utilities import remove_ros_args
 
 from gpify_ros.errors import InputError
-from gpify_ros.settings import Settings
+from gpify_ros.settings import NAMES, Settings
 
 # `ros2 launch` sends SIGTERM five seconds after Ctrl-C.
 _PATIENCE_SECONDS = 3.0
@@ -29,6 +31,7 @@ def run_node(make: Callable[[], Any], usage: str, settings: type[Settings]) -> i
         print(usage)
         print(*(f"  {n}: {f.description}" for n, f in settings.model_fields.items()), sep="\n")
         return 0
+    _check_arguments(sys.argv[1:], usage, settings)
     endings: SimpleQueue[Exception | None] = SimpleQueue()
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda *_: endings.put(None))
@@ -57,6 +60,17 @@ def run_node(make: Callable[[], Any], usage: str, settings: type[Settings]) -> i
     if failure:
         raise failure
     return 0
+
+
+def _check_arguments(arguments: list[str], usage: str, settings: type[Settings]) -> None:
+    """ROS passes over what is not meant for a node, and a lost restriction would open the gate."""
+    with suppress(RuntimeError):  # rclpy.init names what is wrong with ROS's own arguments.
+        if strays := remove_ros_args(arguments):
+            raise InputError(f"{strays[0]} is not an argument: write {usage}")
+    for flag, rule in pairwise(arguments):
+        name = rule.partition(":=")[0]
+        if flag in ("-p", "--param") and name in NAMES - {"use_sim_time", *settings.model_fields}:
+            raise InputError(f"{name} is the other node's parameter: give it to that one")
 
 
 def _spin(node: Any, executor: Any, stopping: threading.Event) -> None:

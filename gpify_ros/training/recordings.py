@@ -1,5 +1,6 @@
 """Which training photos come from one recording, and so must be held out together."""
 
+import logging
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -8,6 +9,7 @@ from gpify_ros.confidence.evidence import FOLDS
 from gpify_ros.dataset import Dataset
 from gpify_ros.errors import InputError
 
+_log = logging.getLogger(__name__)
 # The name carries the recording and the time, so they survive a move to another class.
 _EXTRACTED = re.compile(r"(?P<recording>.+)@(?P<seconds>\d+\.\d{3})s-\w+")
 
@@ -39,12 +41,21 @@ def recording_numbers(folder: Path, dataset: Dataset, by_subfolder: bool) -> lis
         )
     if all(kind == "loose" for kind, _ in groups):
         return None
-    members = defaultdict(list)
+    members, single = defaultdict(list), []
     for index, label in enumerate(dataset.labels):
         members[label].append(index)
     for label, photos in members.items():
-        if len({groups[index] for index in photos}) == 1 and times.keys() >= set(photos):
+        if len({groups[index] for index in photos}) > 1:
+            continue
+        single.append(dataset.classes[label])
+        if times.keys() >= set(photos):
             for rank, index in enumerate(sorted(photos, key=times.__getitem__)):
                 groups[index] = ("block", (label, rank * FOLDS // len(photos)))
+    if single:
+        _log.warning(
+            "These classes have one recording, which has to be split, so the estimates will "
+            "flatter them: %s. Record each again, elsewhere.",
+            ", ".join(single[:20]),
+        )
     numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
     return [numbers[group] for group in groups]

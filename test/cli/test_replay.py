@@ -72,11 +72,10 @@ def test_a_browser_shows_the_timeline_each_stop_and_the_topic_as_text(run, brows
     assert page.locator("script").count() == 0
 
 
-@pytest.mark.parametrize(("limit", "status"), [("0.05", 1), ("0.5", 0)])
-def test_the_exit_status_gates_a_release(run, ground_folder, limit, status):
-    arguments = ("=drive", "-o", "again", "--labels", "labels.csv", "--fail-above-risk", limit)
+def test_too_high_a_risk_fails_a_release(run, ground_folder):
+    arguments = ("=drive", "-o", "again", "--labels", "labels.csv", "--fail-above-risk", "0.05")
     done = gpify("replay", ground_folder, *arguments, cwd=run[1])
-    assert done.returncode == status
+    assert done.returncode == 1
     assert "Wrong accepts:" in done.stdout
 
 

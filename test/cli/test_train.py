@@ -77,7 +77,7 @@ def test_a_handful_of_photos_gives_a_model_that_accepts_nothing_and_says_so(few_
     [
         ({"backbone_name": "resnet_none"}, "no backbone"),
         ({"backbone_name": "resnet18.no_such_tag"}, "no_such_tag"),
-        ({"unknown": [Path("nowhere")]}, "nowhere holds no photos"),
+        ({"unknown": [Path("nowhere")]}, "nowhere does not exist"),
     ],
 )
 def test_bad_settings_are_named(few_photos, tmp_path, options, message):

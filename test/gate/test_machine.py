@@ -113,7 +113,7 @@ def test_by_receipt_time_verdicts_that_waited_for_a_frozen_gate_do_not_open_it()
     bench.tick()
     bench.wait(5000)
     assert {bench.frame(stamp=0, wait=1) for _ in range(10)} == {Reason.OLD_STAMP}
-    bench.tick()
+    bench.tick(500)
     assert bench.opens(stamp=0)
 
 

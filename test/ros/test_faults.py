@@ -37,6 +37,7 @@ class Scene:
 
     def _shoot(self):
         image = self.garbage or self.image
+        image.header.frame_id = "lens"
         if not self.frozen:
             image.header.stamp = to_stamp(self.time())
         if self.streaming:

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 from geometry_msgs.msg import TwistStamped
+from programs import GATE
 from rcl_interfaces.srv import ListParameters
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 from std_msgs.msg import Bool, Header, String
@@ -70,9 +71,37 @@ def test_settings_change_at_run_time_and_half_filled_verdicts_do_not_count(rig):
     assert not until_reason(rig, GateState.DECLINED).open
 
 
-def test_a_mistyped_parameter_stops_the_gate(rig):
-    assert rig.start_gate(allowed_lables="[grass]").wait(120) == 2
-    assert "write allowed_labels" in rig.log
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--ros-args -p allowed_lables:=[grass]", "write allowed_labels"),
+        ("-p allowed_labels:=[grass]", "-p is not an argument"),
+        ("allowed_labels:=[grass]", "is not an argument"),
+        ("--ros-args -p threshold:=0.99", "the other node's parameter"),
+    ],
+)
+def test_a_restriction_that_would_be_lost_stops_the_gate(rig, arguments, message):
+    assert rig.run([GATE, *arguments.split()]).wait(120) == 2
+    assert message in rig.log
+
+
+def test_a_second_camera_or_a_second_gate_locks_it_until_it_is_gone(rig):
+    rig.start_gate(timeout=5)
+    stream_verdicts(rig, header=Header(frame_id="front"))
+    until_reason(rig, GateState.OPEN)
+    rear = rig.node.create_publisher(ClassificationConfidence, "classification", 1)
+    timer = rig.node.create_timer(
+        0.5, lambda: rear.publish(ClassificationConfidence(header=Header(frame_id="rear")))
+    )
+    until_reason(rig, GateState.CONFLICT)
+    timer.cancel()
+    assert not any(state.open for state in rig.more(rig.states, 20))
+    rig.node.destroy_publisher(rear)
+    until_reason(rig, GateState.OPEN)
+    second = rig.start_gate(timeout=5)
+    until_reason(rig, GateState.CONFLICT)
+    rig.end(second, signal.SIGINT)
+    until_reason(rig, GateState.OPEN)
 
 
 def test_the_brake_sends_zero_while_the_gate_is_locked_or_dead(rig):
