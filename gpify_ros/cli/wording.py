@@ -46,8 +46,8 @@ def _promise(manifest: Manifest) -> list[str]:
         f"Accepts: about {evidence.known_accepted:.0%} of frames of known classes{unknown} "
         f"(threshold {manifest.threshold:.3f}).",
         f"Error among accepted frames: about {evidence.risk:.1%}, if {stream} unknown things. "
-        f"That rests on {round(evidence.known_accepted * evidence.photos)} accepted photos, and the "
-        f"goal is {max_risk}.",
+        f"That rests on {round(evidence.known_accepted * evidence.photos)} accepted photos, and "
+        f"the goal is {max_risk}.",
     ]
     if not share:
         lines.append("This covers known classes only. It says nothing about unknown things.")

@@ -73,7 +73,7 @@ class GateNode(Node):
         """A killed classifier stays listed for a while, so its successor alone is no conflict."""
         if self._two_cameras:
             self._two_cameras = self.count_publishers(self.resolve_topic_name(VERDICTS)) > 1
-        return self._two_cameras or self.count_publishers(self._states.topic_name) > 1
+        return self._two_cameras or bool(self.count_publishers(self._states.topic_name) > 1)
 
     def _publish(self, state: State, time: int) -> None:
         if self._in_conflict():

@@ -78,7 +78,8 @@ def test_a_scripted_drive_scores_as_worked_out_by_hand():
         (10, 20, "unknown"),
         (20, 38, "grass"),
         (40, 50, "water"),
-        (50, 60, "unknown"),
+        (50, 55, "unknown"),
+        (55, 60, "unknown"),
     ]
     trace = Trace(Labels(Span(*span) for span in spans), 60, 10**6)
     for time in range(60):
@@ -99,7 +100,7 @@ def test_a_scripted_drive_scores_as_worked_out_by_hand():
     assert (scores.labelled_frames, scores.wrong_accepts, scores.risk.value) == (59, 12, 12 / 41)
     assert (scores.wrongly_open_seconds, scores.open_share) == (11.5, 23 / 28)
     assert (scores.needless_stops, scores.needless_stops_per_hour) == (1, 3600 / 28)
-    assert scores.time_to_lock == Locking(3, 1, 1, 1.5, 1.5)
+    assert scores.time_to_lock == Locking(4, 1, 1, 0.75, 1.5)
     assert [moment.time for moment in trace.worst] == [49, 47, 45, 43, 41, 11][:WORST]
     assert [t.known_accepted for t in scores.trade_off[:: len(scores.trade_off) - 1]] == [1, 0]
 
