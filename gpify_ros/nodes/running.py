@@ -20,6 +20,7 @@ from gpify_ros.settings import NAMES, Settings
 
 # `ros2 launch` sends SIGTERM five seconds after Ctrl-C.
 _PATIENCE_SECONDS = 3.0
+_STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
 def run_node(make: Callable[[], Any], usage: str, settings: type[Settings]) -> int:
@@ -33,7 +34,7 @@ def run_node(make: Callable[[], Any], usage: str, settings: type[Settings]) -> i
         return 0
     _check_arguments(sys.argv[1:], usage, settings)
     endings: SimpleQueue[Exception | None] = SimpleQueue()
-    for stop in (signal.SIGINT, signal.SIGTERM):
+    for stop in _STOPS:
         signal.signal(stop, lambda *_: endings.put(None))
     try:
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
@@ -50,6 +51,9 @@ def run_node(make: Callable[[], Any], usage: str, settings: type[Settings]) -> i
     thread = threading.Thread(target=live, name="gpify-executor", daemon=True)
     thread.start()
     failure = _first(endings)
+    # Under `ros2 launch`, Ctrl-C comes twice, and Python drops its handlers as it exits.
+    for stop in _STOPS:
+        signal.signal(stop, signal.SIG_IGN)
     stopping.set()
     executor.wake()
     thread.join(_PATIENCE_SECONDS)

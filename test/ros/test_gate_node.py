@@ -1,5 +1,6 @@
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,9 @@ def test_the_gate_opens_without_torch_and_its_last_word_is_locked(rig, stop):
         assert offer.qos_profile.durability == DurabilityPolicy.VOLATILE
         assert offer.qos_profile.reliability == ReliabilityPolicy.RELIABLE
     assert "libtorch" not in Path(f"/proc/{gate.pid}/maps").read_text()
+    while gate.poll() is None:  # As under `ros2 launch`, one signal follows another.
+        gate.send_signal(stop)
+        time.sleep(0.002)
     assert rig.end(gate, stop) == 0
     rig.wait(lambda: locked[-1].data)
     assert "Traceback" not in rig.log
