@@ -1,11 +1,13 @@
 """A recording, open for reading. Nothing is ever written beside it."""
 
+import logging
 import os
 import shutil
 import sqlite3
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 
 import zstandard
@@ -20,6 +22,8 @@ from gpify_ros.bags.sqlite_file import SqliteFile
 from gpify_ros.bags.storage import Storage, Topic
 from gpify_ros.errors import InputError
 
+_log = logging.getLogger(__name__)
+_SPLIT_GAP_SECONDS = 10
 _READERS: dict[str, type[Storage]] = {"mcap": McapFile, "db3": SqliteFile, "bag": Ros1File}
 
 
@@ -47,6 +51,13 @@ class Bag:
             f: _cut_off(f, s.end - self.start) for f, s in storages.items() if not s.whole
         }
         self._missing = _missing_files(recording)
+        for (_, earlier), (file, later) in pairwise(self._storages.items()):
+            if later.end and abs(gap := (later.start - earlier.end) / 1e9) > _SPLIT_GAP_SECONDS:
+                _log.warning(
+                    "%s is taken as the next split of %s, though it is %.0f s from the one before. "
+                    "If it is a recording of its own, give the files one by one.",
+                    *(file, self.name, gap),
+                )
 
     @property
     def notes(self) -> list[str]:

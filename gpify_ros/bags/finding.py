@@ -49,7 +49,7 @@ def _under(path: Path, visited: set[Path]) -> Iterator[Recording]:
     if (path / METADATA).is_file() and splits:
         files = tuple(file for group in splits.values() for file in group)
         yield Recording(path, path.resolve().name, files)
-        return
+        splits.clear()
     for stem, group in splits.items():
         # Without metadata, only a first split of 0 marks run_0, run_1 as one recording.
         if any(file.name.startswith(f"{stem}_0.") for file in group):

@@ -21,6 +21,7 @@ _TIME = re.compile(
     r"(?:(?:(\d+):)?(\d+):(?=[0-5]\d(?!\d)))?(\d+(?:[.,]\d*)?|[.,]\d+) ?s?", re.ASCII
 )
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+_SWALLOWED = re.compile(r"\n(.*[,;\t])? *[\d:.]+ *[,;\t] *[\d:.]+")
 _Rows = list[tuple[int, list[str]]]
 
 
@@ -50,9 +51,11 @@ def read_label_file(path: Path) -> list[Row]:
     # 1,200 may be 1.2 or 1200. Only a file that does not need its commas can be trusted with one.
     commas = any("," in cells["start"] + cells["end"] for cells in table)
     doubtful = "," if delimiter == "," else "." * commas
-    found = []
+    found, named = [], not all(cells["label"].isdigit() for cells in table)
     for (number, raw), cells in zip(rows, table, strict=True):
         where = f"{path}, row {number}"
+        if any(_SWALLOWED.search(cell) for cell in raw):
+            raise InputError(f"{where} has a quote that runs on into the next row: close it")
         if any(raw[width:]):
             raise InputError(f"{where} has more cells than the header: quote any that hold a comma")
         start, end = (_seconds(cells[name], doubtful, where) for name in ("start", "end"))
@@ -60,6 +63,15 @@ def read_label_file(path: Path) -> list[Row]:
             raise InputError(f"{where} ends at {cells['end']}, which is not after its start")
         if not cells["label"]:
             raise InputError(f"{where} has no label: give a class, or unknown")
+        if (
+            delimiter == ","
+            and cells["label"].isdigit()
+            and any(raw[columns["label"] + 1 :])
+            and named
+        ):
+            raise InputError(
+                f"{where} seems to have a decimal comma: use a point, or quote the time"
+            )
         found.append(Row(where, start, end, cells["label"], cells.get("bag", "")))
     return found
 

@@ -1,5 +1,6 @@
 """What a bag shows at each moment, by its user's word."""
 
+import logging
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from gpify_ros.bags.finding import Recording
 from gpify_ros.bags.label_file import Row
 from gpify_ros.errors import InputError
 
+_log = logging.getLogger(__name__)
 UNKNOWN = "unknown"
 # People round the end of a bag up.
 SLACK_SECONDS = 1.0
@@ -68,9 +70,11 @@ def share_out(rows: Sequence[Row], recordings: Sequence[Recording]) -> dict[Reco
         if len(owners) != 1:
             names = ", ".join(str(each.path) for each in recordings[:30])
             raise InputError(
-                f"{row.where} must name one bag, in a column called bag: one of {names}"
+                f"{row.where} must name one of the bags given, in a column called bag: {names}"
             )
         shares[owners[0]].append(row)
+    if rows and (bare := [str(each.path) for each, own in shares.items() if not own]):
+        _log.warning("These bags have no labels: %s.", ", ".join(bare))
     return shares
 
 
@@ -86,7 +90,8 @@ def labels_for(bag: Bag, rows: Sequence[Row]) -> Labels:
     for row in rows:
         absolute = row.start > length and row.start >= first - SLACK_SECONDS
         start, end = (time - first * absolute for time in (row.start, row.end))
-        if start > length or end > length + SLACK_SECONDS:
+        # The labels of a recording that was cut off may go on.
+        if not bag.notes and (start > length or end > length + SLACK_SECONDS):
             raise InputError(
                 f"{row.where} runs from {row.start:g} to {row.end:g} s, outside {bag.path}: "
                 f"give times from 0 to {length:.2f} s"
@@ -97,4 +102,6 @@ def labels_for(bag: Bag, rows: Sequence[Row]) -> Labels:
         if later.start < earlier.end:
             other = earlier.where.rpartition(", ")[2]
             raise InputError(f"{later.where} overlaps {other}: give each moment one label")
-    return Labels(Span(row.start, min(row.end, length), row.label) for row in placed)
+    return Labels(
+        Span(row.start, min(row.end, length), row.label) for row in placed if row.start <= length
+    )

@@ -1,5 +1,6 @@
 """Reads the nodes' settings from a ROS parameter file, without ROS."""
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from ruamel.yaml.error import YAMLError
 from gpify_ros.errors import InputError
 from gpify_ros.settings import ClassifierSettings, GateSettings, checked
 
+_log = logging.getLogger(__name__)
+_NODES = ("gpify", "gpify_gate")
 MAX_BYTES = 2**20
 _PARAMETERS = "ros__parameters"
 _MAX_DEPTH = 6
@@ -23,7 +26,13 @@ def read_settings(path: Path | None) -> tuple[ClassifierSettings, GateSettings]:
         raise InputError(f"{path} is over the limit of 1 MiB: give a copy of config/gpify.yaml")
     try:
         sections = list(_sections(YAML(typ="safe").load(path), ()))
-        classifier, gate = (_values(sections, node) for node in ("gpify", "gpify_gate"))
+        classifier, gate = (_values(sections, node) for node in _NODES)
+        if others := [
+            name for name, _ in sections if name.split("/")[-1] not in (*_NODES, "*", "**")
+        ]:
+            _log.warning(
+                "%s: these are not gpify or gpify_gate, and are left out: %s.", path, others
+            )
         if not classifier and not gate:
             raise InputError(f"no {_PARAMETERS} are for gpify or gpify_gate: see config/gpify.yaml")
         return checked(ClassifierSettings, classifier), checked(GateSettings, gate)

@@ -27,11 +27,12 @@ def describe(figures: Figures) -> Iterator[str]:
 
 
 def _against_labels(scores: Scores) -> Iterator[str]:
+    yield f"Labelled frames: {scores.labelled_frames}."
     if scores.risk:
         share = percent(scores.risk)
         yield f"Wrong accepts: {scores.wrong_accepts}, which is {share} of labelled accepts."
     else:
-        yield f"None of {scores.labelled_frames} labelled frames is accepted: the risk is unknown."
+        yield "None of them is accepted, so the risk is unknown."
     yield f"The gate was open on a wrong label for {scores.wrongly_open_seconds:.1f} s."
     if scores.open_share is not None:
         yield (

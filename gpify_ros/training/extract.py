@@ -33,6 +33,7 @@ _log = logging.getLogger(__name__)
 GRID, LEVELS, CHANGED = 32, 12, 0.01
 REMEMBERED = 100
 _THREADS = 4
+_PRESENT = "already there"
 
 
 @dataclass
@@ -73,9 +74,12 @@ def extract_photos(
         frames = tracked(
             bag.frames(camera), bag.topics[camera].count, f"Reading {bag.name}", report
         )
-        _save(_wanted(frames, bag.start, truth, max_rate, done), bag, camera, output, done)
+        _save(_wanted(frames, bag.start, truth, max_rate, done), bag, output, done)
 
     _, done.failed = for_each_bag(recordings, extract)
+    if not done.written and _PRESENT not in done.skipped:
+        why = ", ".join(f"{name} {count}" for name, count in done.skipped.items())
+        raise InputError(f"no frame gave a photo ({why}): check --topic and the labels' times")
     return done
 
 
@@ -97,57 +101,58 @@ def _folder(label: str, existing: list[str], where: str) -> str:
 def _wanted(
     frames: Iterator[Frame], start: int, truth: Labels, max_rate: float, done: Extraction
 ) -> Iterator[tuple[Frame, str]]:
-    last = -np.inf
+    due = -np.inf
     for frame in frames:
         seconds = (frame.received - start) / 1e9
         if (folder := truth.at(seconds)) is None:
             done.skipped["unlabelled"] += 1
-        elif max_rate and seconds - last < 1 / max_rate - 1e-9:
+        elif seconds < due:
             done.skipped["over max rate"] += 1
         else:
-            last = seconds
+            if max_rate:
+                # A frame may come a little early, as long as the rate holds over time.
+                due = max(due + 1 / max_rate, seconds + 0.75 / max_rate)
             yield frame, folder
 
 
-def _save(
-    wanted: Iterator[tuple[Frame, str]], bag: Bag, camera: str, output: Path, done: Extraction
-) -> None:
-    # Two bags may have one name, and one bag two cameras.
-    recording, lens = f"{safe_name(bag.name)}-{_digest(bag.start)}", _digest(camera)
+def _save(wanted: Iterator[tuple[Frame, str]], bag: Bag, output: Path, done: Extraction) -> None:
+    recording = f"{safe_name(bag.name)}-{_digest(f'{bag.start} {bag.end}'.encode())[:6]}"
     recent: dict[str, deque[np.ndarray]] = defaultdict(lambda: deque(maxlen=REMEMBERED))
+    # A name ends in a digest of the frame, so a photo is known again whatever its bag is called.
+    present = {(path.parent.name, path.stem.rpartition("-")[2]) for path in output.glob("*/*@*")}
 
-    def distinct() -> Iterator[tuple[Path, np.ndarray]]:
-        causes, same_time = set(), Counter[int]()
+    def new_photos() -> Iterator[tuple[Path, np.ndarray]]:
+        causes = set()
         for frame, folder, rgb in threaded_map(_decoded, wanted, _THREADS):
             if isinstance(rgb, str):
                 done.skipped["bad images"] += 1
                 causes.add(rgb)
-                continue
-            small = cv2.resize(rgb, (GRID, GRID), interpolation=cv2.INTER_AREA).astype(np.int16)
-            changed = np.abs(np.array(recent[folder] or [-small - 255]) - small).max(-1) > LEVELS
-            if changed.mean((1, 2)).min() < CHANGED:
+            elif not _is_new(rgb, recent[folder]):
                 done.skipped["near-duplicates"] += 1
-                continue
-            recent[folder].append(small)
-            milliseconds = (frame.received - bag.start) // 10**6
-            same_time = Counter({milliseconds: same_time[milliseconds] + 1})
-            name = photo_name(recording, milliseconds, f"{lens}{same_time[milliseconds]}")
-            yield output / folder / name, rgb
+            elif (folder, digest := _digest(rgb.tobytes())) in present:
+                done.skipped[_PRESENT] += 1
+            else:
+                present.add((folder, digest))
+                done.written[folder] += 1
+                milliseconds = (frame.received - bag.start) // 10**6
+                yield output / folder / photo_name(recording, milliseconds, digest), rgb
         for cause in sorted(causes)[:3]:
             _log.warning("%s: frames are left out because %s.", bag.path, cause)
 
-    def write(photo: tuple[Path, np.ndarray]) -> Path | None:
-        path, rgb = photo
-        if path.exists():
-            return None
-        write_new(path, encode_jpeg(rgb))
-        return path
+    def write(photo: tuple[Path, np.ndarray]) -> None:
+        write_new(photo[0], encode_jpeg(photo[1]))
 
-    for path in threaded_map(write, distinct(), _THREADS):
-        if path is None:
-            done.skipped["already there"] += 1
-        else:
-            done.written[path.parent.name] += 1
+    for _ in threaded_map(write, new_photos(), _THREADS):
+        pass
+
+
+def _is_new(rgb: np.ndarray, recent: deque[np.ndarray]) -> bool:
+    """Whether it differs from all the recent pictures, which it then joins."""
+    small = cv2.resize(rgb, (GRID, GRID), interpolation=cv2.INTER_AREA).astype(np.int16)
+    if recent and (np.abs(np.array(recent) - small).max(-1) > LEVELS).mean((1, 2)).min() < CHANGED:
+        return False
+    recent.append(small)
+    return True
 
 
 def _decoded(wanted: tuple[Frame, str]) -> tuple[Frame, str, np.ndarray | str]:
@@ -157,5 +162,5 @@ def _decoded(wanted: tuple[Frame, str]) -> tuple[Frame, str, np.ndarray | str]:
         return *wanted, str(error)
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:6]
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:12]

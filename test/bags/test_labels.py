@@ -8,7 +8,7 @@ from gpify_ros.bags.finding import Recording
 from gpify_ros.bags.label_file import read_label_file
 from gpify_ros.bags.labels import Span, labels_for, share_out, with_classes
 
-BAG = SimpleNamespace(path="run", start=1_700_000_000 * 10**9, end=1_700_000_100 * 10**9)
+BAG = SimpleNamespace(path="run", notes=[], start=1_700_000_000 * 10**9, end=1_700_000_100 * 10**9)
 CLEAN = [Span(0, 12.5, "Grass"), Span(12.5, 90, "unknown")]
 
 
@@ -76,6 +76,8 @@ def test_a_bad_row_is_named(load, rows, message):
     ("text", "message"),
     [
         ("start (min),end (min),label\n0,1,grass", "has no header"),
+        ('start,end,label,note\n0,1,grass,"wet\n1,2,gravel,', "row 2 has a quote that runs on"),
+        ("start,end,label,note\n0,1,5,grass\n2,3,grass", "row 2 seems to have a decimal comma"),
         ("start,end,label,class\n0,1,grass,gravel", "a column twice"),
         ("start,end,label\n0,1,grass".encode("utf-16"), "save it as CSV UTF-8"),
     ],
@@ -92,5 +94,10 @@ def test_with_several_bags_each_row_names_one(load):
     shares = share_out(load("bag,start,end,label\ntue/run,0,1,grass\nX,0,1,gravel"), bags)
     assert [[row.label for row in rows] for rows in shares.values()] == [[], ["Grass"], ["gravel"]]
     for text in ("0,1,grass", "bag,start,end,label\nrun,0,1,grass"):
-        with pytest.raises(InputError, match="must name one bag"):
+        with pytest.raises(InputError, match="must name one of the bags"):
             share_out(load(text), bags)
+
+
+def test_labels_may_outlast_a_bag_that_was_cut_off(load):
+    cut = SimpleNamespace(**vars(BAG) | {"notes": ["it is cut off"]})
+    assert labels_for(cut, load("0,200,grass\n200,300,gravel")).spans == [Span(0, 100, "Grass")]

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 from programs import gpify
-from recorder import START, record
+from recorder import record
 
 from gpify_ros import InputError
 from gpify_ros.dataset import scan_dataset
@@ -27,16 +27,18 @@ def test_a_still_camera_gives_one_photo_until_something_small_appears(tmp_path):
     assert np.abs(read_photo(find_photos(tmp_path / "photos")[1]) - frames[20]).mean() < 6
 
 
-def test_it_adds_to_a_folder_and_overwrites_nothing(tmp_path):
+def test_it_adds_to_a_folder_and_overwrites_nothing_even_from_a_twin_in_name_and_time(tmp_path):
     (home := tmp_path / "photos/Grass").mkdir(parents=True)
     monday = record(tmp_path / "monday/run", scenes(10, 0))
-    tuesday = record(tmp_path / "tuesday/run", scenes(10, 1), start=START + 10**14)
+    tuesday = record(tmp_path / "tuesday/run", scenes(10, 1))
     extract_photos([monday], home.parent, label="grass", max_rate=5)
     (first := find_photos(home)[0]).write_bytes(b"retouched")
     done = extract_photos([monday, tmp_path / "nowhere", tuesday], home.parent, label="GRASS")
     assert (done.written, done.skipped) == ({"Grass": 15}, {"already there": 5})
     assert list(done.failed) == [str(tmp_path / "nowhere")]
     assert first.read_bytes() == b"retouched"
+    renamed = monday.rename(tmp_path / "renamed")
+    assert not extract_photos([renamed], home.parent, label="grass").written
 
 
 @pytest.mark.parametrize(
