@@ -1,5 +1,6 @@
 """What an active classifier does with each frame: decode, judge, publish, then draw and save."""
 
+import re
 import time
 from typing import Any
 
@@ -22,6 +23,7 @@ from gpify_ros.nodes.verdicts import to_message
 from gpify_ros.settings import ClassifierSettings
 
 _LOG_EVERY_SECONDS = 5.0
+_PARTICULARS = re.compile(r"\d+|['\"].*['\"]", re.DOTALL)
 _SAVES_A_SECOND = 1.0
 _Shown = tuple[np.ndarray, Result, Header]
 
@@ -40,6 +42,7 @@ class Pipeline:
     ) -> None:
         self._node, self._model, self._declined = node, model, declined
         self._verdicts, self._pictures = verdicts, pictures
+        self._quiet_until: dict[tuple[Status, str], float] = {}
         self.health = Health(model.manifest.evidence)
         self.inference = NewestFrameWorker(self._classify, settings.max_rate)
         self._drawing = NewestFrameWorker(self._draw)
@@ -58,7 +61,7 @@ class Pipeline:
         self.health.arrived(arrival.steady, self.inference.offer((serialised, arrival)))
 
     def _classify(self, frame: tuple[bytes, Now]) -> None:
-        (serialised, arrival), log = frame, self._node.get_logger()
+        serialised, arrival = frame
         header = Header()
 
         def picture() -> np.ndarray:
@@ -72,14 +75,23 @@ class Pipeline:
         self._verdicts.publish(to_message(result, header))
         self.health.working_since, stamp = None, nanoseconds(header.stamp)
         self.health.judged(Judgement(result, stamp, arrival, started, time.monotonic_ns(), cause))
-        if result.status == Status.BAD_IMAGE:
-            log.warning(f"{cause}.", throttle_duration_sec=_LOG_EVERY_SECONDS)
-        elif result.status == Status.INFERENCE_ERROR:
-            log.error(f"{cause}.", throttle_duration_sec=_LOG_EVERY_SECONDS)
+        if cause:
+            self._log_failure(result.status, cause)
         if rgb is not None and self._pictures.get_subscription_count():
             self._drawing.offer((rgb, result, header))
         if rgb is not None and self._declined and result.class_id >= 0 and not result.accepted:
             self._saving.offer((rgb, result, header))
+
+    def _log_failure(self, status: Status, cause: str) -> None:
+        """Each kind of failure has its own throttle, so that a frequent one hides no other."""
+        kind, moment = (status, _PARTICULARS.sub("", cause)[:60]), time.monotonic()
+        if moment < self._quiet_until.get(kind, 0):
+            return
+        self._quiet_until[kind] = moment + _LOG_EVERY_SECONDS
+        if status == Status.BAD_IMAGE:
+            self._node.get_logger().warning(f"{cause}.")
+        else:
+            self._node.get_logger().error(f"{cause}.")
 
     def _draw(self, shown: _Shown) -> None:
         rgb, result, header = shown

@@ -74,6 +74,7 @@ def test_bench_reports_both_contenders(ground_folder):
     report = json.loads(gpify("bench", ground_folder, "--frames", 3, "--json").stdout)
     ratio = report["plain"]["median_ms"] / report["gpify"]["median_ms"]
     assert report["speedup"] == pytest.approx(ratio)
+    assert report["gate_timeout"] >= 0.2 + 3 * report["gpify"]["p99_ms"] / 1000
 
 
 def test_a_python_without_the_dependencies_is_named():

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from devices import DEVICES
 from scipy.stats import multivariate_normal, percentileofscore
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -68,14 +69,17 @@ def test_the_head_is_scikit_learns(classes):
     np.testing.assert_allclose(found[:, :classes], expected, atol=1e-4)
 
 
-def test_the_optimised_std_tells_right_from_wrong_best_and_is_one_with_no_errors(monkeypatch):
+@DEVICES
+def test_the_optimised_std_tells_right_from_wrong_best_and_is_one_with_no_errors(
+    monkeypatch, device
+):
     monkeypatch.setattr(paper_recipe, "EPOCHS", 10)
     x = blobs(0)
     logits = fit_linear_head(x, LABELS, 2)(x)
     right = logits.argmax(-1) == LABELS
-    scorer = fit_flow(x, logits, right, 0, CPU)
+    scorer = fit_flow(x, logits, right, 0, torch.device(device))
     own = scorer.log_likelihood(x)
-    torch.testing.assert_close(scorer.reference_set(Reference.TRAIN), own)
+    torch.testing.assert_close(scorer.reference_set(Reference.TRAIN), own, atol=1e-3, rtol=1e-3)
     prs = [share_no_likelier(scorer.reference_set(name), own) for name in Reference]
     train, std1, best = (roc_auc_score(right, gpify(logits.softmax(-1), p).amax(-1)) for p in prs)
     assert best > max(train, std1)

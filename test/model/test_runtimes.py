@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from devices import DEVICES, needs_gpu
 
 from gpify_ros import InputError, Model
 from gpify_ros.evaluation.speed import plain_node
@@ -19,9 +20,6 @@ from gpify_ros.model.runtimes import choice
 from gpify_ros.model.runtimes.cuda import frame_step
 from gpify_ros.model.runtimes.frame_sizes import MAX_GRAPHS, STEADY_FRAMES, FrameSizes
 from gpify_ros.model.runtimes.openvino import OpenVinoRuntime
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-DEVICES = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 
 
 @pytest.fixture(scope="module")

@@ -13,6 +13,7 @@ from sensor_msgs.msg import Image
 
 from gpify_ros import Status
 from gpify_ros.images.photos import find_photos, read_photo
+from gpify_ros.model.backbone import Backbone
 from gpify_ros.msg import ClassificationConfidence
 from gpify_ros.nodes import pipeline
 from gpify_ros.nodes.frames import decode, image_message
@@ -151,6 +152,15 @@ def test_declined_frames_are_saved_and_cleanup_frees_the_model(rig, hosted, driv
     node.trigger_deactivate()
     node.trigger_cleanup()
     assert backbone() is None
+
+
+def test_the_model_is_warm_before_the_node_goes_active(rig, ground_folder, monkeypatch):
+    resized, resize = [], Backbone.resize
+    monkeypatch.setattr(Backbone, "resize", lambda *a: resized.append(1) or resize(*a))
+    node = rig.host(model=str(ground_folder), autostart=False)
+    assert not resized
+    node.trigger_configure()
+    assert resized
 
 
 def test_two_cameras_keep_apart_through_namespaces_and_remapping(rig, ground_folder, drive):

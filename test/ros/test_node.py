@@ -58,16 +58,17 @@ def test_each_frame_gets_one_verdict_and_bad_ones_do_no_harm(
         image_message(frame[..., :2], "16UC1"),
         image_message(frame, "h264"),
         short,
-        Image(),
+        *[Image()] * 20,
     ):
         verdict = rig.judge(camera, bad)
         assert from_message(verdict) == ground_model.failure(Status.BAD_IMAGE)
         assert not verdict.accepted
     verdict = rig.judge(camera, image_message(frame[..., ::-1], "bgr8"))
     assert verdict.confidence == pytest.approx(ground_model(frame).confidence, abs=1e-4)
-    assert len(rig.verdicts) == 5
-    assert rig.log.count("Bad image") < 4
-    assert "'16UC1' is a depth image" in rig.log
+    assert len(rig.verdicts) == 24
+    assert all(cause in rig.log for cause in ("'16UC1' is a depth image", "'h264'", "cut short"))
+    assert 1 <= rig.log.count("the image is empty") < 20
+    assert f"on {ground_model.device} ({ground_model.device_reason})" in rig.log
 
 
 def test_the_node_follows_a_camera_that_starts_late_and_restarts_with_other_qos(
