@@ -1,4 +1,3 @@
-import os
 import re
 from importlib.util import find_spec
 
@@ -8,15 +7,10 @@ from programs import gpify
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("ros", [True, False])
-def test_the_demo_accepts_known_ground_and_nothing_else(tmp_path, ros):
-    environment = dict(os.environ)
-    if not ros:
-        (tmp_path / "rclpy.py").write_text("raise ImportError('no rclpy')")
-        environment["PYTHONPATH"] = str(tmp_path)
-    elif not (find_spec("rclpy") and find_spec("gpify_ros.msg")):
-        pytest.skip("ROS is not installed")
-    done = gpify("demo", "-o", tmp_path / "it's: here", env=environment)
+def test_the_demo_accepts_known_ground_and_nothing_else(tmp_path):
+    """Over DDS where ROS is installed. `.ci/installs` runs it where there is none."""
+    ros = bool(find_spec("rclpy") and find_spec("gpify_ros.msg"))
+    done = gpify("demo", "-o", tmp_path / "it's: here")
     assert done.returncode == 0, done.stderr
     assert ("over DDS" if ros else "in-process") in done.stdout
     assert ("Active on" in done.stderr) == ros

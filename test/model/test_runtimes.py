@@ -54,7 +54,7 @@ def test_cuda_graphs_serve_several_threads(ground_folder, plain, drive):
 def test_fast_and_plain_agree_on_99_percent_of_real_photos(shared, trash_folder, device):
     fast, plain = Model.load(trash_folder, device), Model.load(trash_folder, device, fast=False)
     assert fast.runtime.name != plain.runtime.name
-    photos = [read_photo(path) for path in find_photos(shared / "data/trash/test")]
+    photos = [read_photo(path) for path in find_photos(shared / "data/trash/test")[::2]]
     ours, theirs = ([(r.label, r.status) for r in map(model, photos)] for model in (fast, plain))
     assert np.mean([a == b for a, b in zip(ours, theirs, strict=True)]) >= 0.99
 

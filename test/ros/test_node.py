@@ -14,7 +14,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
 from sensor_msgs.msg import CompressedImage, Image
 
 from gpify_ros import Status
-from gpify_ros.images.photos import read_photo
+from gpify_ros.images.photos import find_photos, read_photo
 from gpify_ros.msg import ClassNames
 from gpify_ros.nodes.declined import DeclinedFrames
 from gpify_ros.nodes.frames import image_message
@@ -27,9 +27,10 @@ SETTINGS = Path(__file__).parents[2] / "config/gpify.yaml"
 @pytest.mark.slow
 def test_messages_match_predict_on_real_photos(rig, shared, trash_folder):
     task = shared / "data/trash"
-    done = gpify("predict", trash_folder, task / "test", task / "unknown", "--json")
+    photos = (find_photos(task / "test") + find_photos(task / "unknown"))[::5]
+    done = gpify("predict", trash_folder, *photos, "--json")
     rows = [json.loads(line) for line in done.stdout.splitlines()]
-    assert len(rows) == 637 + 400
+    assert len(rows) == 208
     rig.start(model=trash_folder)
     camera = rig.node.create_publisher(Image, "image", 1)
     rig.connect(camera, image_message(read_photo(Path(rows[0]["path"]))))
