@@ -67,3 +67,17 @@ def trash_folder(shared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("models") / "trash"
     train_model(shared / "data/trash/train", folder)
     return folder
+
+
+@pytest.fixture
+def browser():
+    """Opens a file in the system's Chromium. The page may not ask for anything else."""
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("there is no chromium")
+    with sync_playwright() as playwright:
+        page, asked = playwright.chromium.launch(executable_path=chromium).new_page(), []
+        page.on("request", lambda request: asked.append(request.url))
+        yield lambda path: page.goto(path.as_uri()) and page
+        assert len([url for url in asked if not url.startswith("data:")]) == 1

@@ -6,6 +6,7 @@ import sys
 import typer
 
 from gpify_ros.cli import (
+    attack,
     bench,
     calibrate,
     demo,
@@ -32,6 +33,7 @@ for verb in (
     calibrate.calibrate,
     predict.predict,
     evaluate.evaluate,
+    attack.attack,
     extract.extract,
     replay.replay,
     info.info,

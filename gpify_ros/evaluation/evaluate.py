@@ -4,9 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import safetensors.torch
-
-from gpify_ros.confidence.bank import Bank
 from gpify_ros.confidence.evidence import Goal
 from gpify_ros.dataset import with_own_unknowns
 from gpify_ros.destination import check_outside
@@ -49,10 +46,7 @@ def evaluate_model(
     files = ReportFolder(output, "evaluation", [SCORES, PHOTOS])
     trial = gather_trial(known, unknown, manifest.classes, stored.trained_on(), report)
     model = Model(stored, device, fast=True, bulk=True)
-    bank = Bank(**safetensors.torch.load(stored.parts["bank"]))
-    scoreboard = Scoreboard(
-        bank, model.scorer, quick=quick, seed=manifest.seed, device=model.device, report=report
-    )
+    scoreboard = Scoreboard.of(stored, model, quick=quick, report=report)
     judged = judge_trial(model, scoreboard, trial, report)
     summary = summarise(judged, model, goal.unknown_share, files.format)
     with files.staged() as staged:

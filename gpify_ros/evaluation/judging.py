@@ -70,20 +70,28 @@ def examine_photos(
         yield results, torch.from_numpy(np.stack(features))
 
 
+def score_batch(
+    model: Model, scoreboard: Scoreboard, results: Sequence[Result], features: Tensor
+) -> dict[str, np.ndarray]:
+    """Every score. The model's own is the confidence that its runtime gave."""
+    logits, _ = model.scorer.logits_and_log_likelihood(features)
+    final = features[:, -model.manifest.feature_widths[-1] :]
+    scores = {name: values.numpy().copy() for name, values in scoreboard(final, logits).items()}
+    return scores | {
+        GPIFY_ROWS[model.manifest.reference]: np.array([r.confidence for r in results])
+    }
+
+
 def judge_trial(model: Model, scoreboard: Scoreboard, trial: Trial, report: Report) -> Judged:
     fields, scores = defaultdict(list), defaultdict(list)
     for results, features in examine_photos(model, trial.paths, report):
-        logits, _ = model.scorer.logits_and_log_likelihood(features)
-        final = features[:, -model.manifest.feature_widths[-1] :]
-        for name, values in scoreboard(final, logits).items():
-            scores[name].append(values.numpy().copy())
+        for name, values in score_batch(model, scoreboard, results, features).items():
+            scores[name].append(values)
         for name in _FIELDS:
             fields[name].append(np.array([getattr(result, name) for result in results]))
-    own = GPIFY_ROWS[model.manifest.reference]
-    scores[own] = fields["confidence"]
     return Judged(
         trial,
         **{name: np.concatenate(parts) for name, parts in fields.items()},
         scores={name: np.concatenate(parts) for name, parts in scores.items()},
-        own_score=own,
+        own_score=GPIFY_ROWS[model.manifest.reference],
     )

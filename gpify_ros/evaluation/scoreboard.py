@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -14,6 +15,8 @@ from gpify_ros.confidence.recipe import fit_default
 from gpify_ros.confidence.scorer import GPify
 from gpify_ros.confidence.scores import Scorer, gpify
 from gpify_ros.evaluation.baselines import Baselines, log_doubt, sirc
+from gpify_ros.model.folder import StoredModel
+from gpify_ros.model.model import Model
 from gpify_ros.progress import Report
 
 GPIFY_ROWS = {
@@ -48,6 +51,13 @@ class Scoreboard:
             rows = Examples(bank.features[:, None], bank.labels, bank.logits.shape[1], bank.logits)
             fitting = partial(report, "Fitting the default recipe")
             self.default = fit_default(rows, Goal(), seed, fitting)[0]
+
+    @staticmethod
+    def of(stored: StoredModel, model: Model, *, quick: bool, report: Report) -> "Scoreboard":
+        bank, seed = Bank(**safetensors.torch.load(stored.parts["bank"])), stored.manifest.seed
+        return Scoreboard(
+            bank, model.scorer, quick=quick, seed=seed, device=model.device, report=report
+        )
 
     def __call__(self, z: Tensor, logits: Tensor) -> dict[str, Tensor]:
         rows = self._baselines(z, logits)

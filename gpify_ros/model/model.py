@@ -23,6 +23,7 @@ from gpify_ros.model.result import Result, Roi, Status, judge
 from gpify_ros.model.runtimes.choice import choose_runtime
 
 _RUNNING_PARTS = ("backbone", "scorer", "probes")
+_NOWHERE = Roi()
 
 
 class Model:
@@ -86,10 +87,15 @@ class Model:
             raise InputError(f"the frame is {rgb.dtype} {rgb.shape}: give H x W x 3 uint8 RGB")
         height, width, _ = rgb.shape
         check_size(width, height)
-        region, threshold = self.manifest.preprocessing.region, self.threshold
+        region = self.manifest.preprocessing.region
         left, top, columns, rows = region.box(width, height)
+        return self.examine_region(region.crop(rgb), Roi(left, top, rows, columns))
+
+    def examine_region(self, rgb: np.ndarray, roi: Roi = _NOWHERE) -> tuple[Result, np.ndarray]:
+        """The same, for pixels that are already cut to the model's region."""
+        threshold = self.threshold
         # torch.from_numpy needs both, and a frame that has them is not copied.
-        values = self.runtime(np.require(region.crop(rgb), requirements=("C", "W")))
+        values = self.runtime(np.require(rgb, requirements=("C", "W")))
         row = self._readout.unpack(values)
         if not np.isfinite(values).all():
             return self.failure(Status.INFERENCE_ERROR), row.features
@@ -105,7 +111,7 @@ class Model:
             in_distribution_probability=pr,
             log_likelihood=row.log_likelihood,
             class_confidences=tuple(row.class_confidences.tolist()),
-            roi=Roi(x_offset=left, y_offset=top, height=rows, width=columns),
+            roi=roi,
         )
         return result, row.features
 

@@ -1,0 +1,1 @@
+"""Adversarial images and camera faults, against a trained model."""
