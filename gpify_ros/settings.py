@@ -1,6 +1,6 @@
 """The nodes' settings, as `config/gpify.yaml` holds them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any, Literal, TypeVar
 
@@ -56,6 +56,13 @@ class GateSettings(Settings):
     @classmethod
     def _one_label_is_a_list(cls, labels: Any) -> Any:
         return [labels] if isinstance(labels, str | int) else labels
+
+    def allows(self, label: str) -> bool:
+        return label in self.allowed_labels or ANY_LABEL in self.allowed_labels
+
+    def labels_outside(self, classes: Iterable[str]) -> list[str]:
+        """The allowed labels that a model with these classes can never give."""
+        return sorted(set(self.allowed_labels) - {ANY_LABEL, *classes})
 
 
 Chosen = TypeVar("Chosen", bound=Settings)

@@ -63,4 +63,7 @@ class GPify(Scorer):
 
     def in_distribution_probability(self, log_likelihood: Any) -> Tensor:
         """`Pr(x) = sigmoid(pr_slope * log_likelihood + pr_intercept)`."""
-        return torch.sigmoid(self.pr_slope * self._tensor(log_likelihood) + self.pr_intercept)
+        return torch.sigmoid(self.pr_log_odds(log_likelihood))
+
+    def pr_log_odds(self, log_likelihood: Any) -> Tensor:
+        return self.pr_slope * self._tensor(log_likelihood) + self.pr_intercept

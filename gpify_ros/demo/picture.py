@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from gpify_ros.demo.ground import FRAMES_PER_SCENE, Step
 from gpify_ros.model.result import Result
+from gpify_ros.reports.pages import BLUE, GREEN, ORANGE
 
 
 def draw_drive(
@@ -28,10 +29,10 @@ def draw_drive(
     frames = np.arange(1, len(results) + 1)
     confidence = np.array([result.confidence for result in results])
     accepted = np.array([result.accepted for result in results])
-    plot.plot(frames, [r.softmax_probability for r in results], color="#e69f00", label="softmax")
-    plot.plot(frames, confidence, color="#0072b2", label="GPify")
-    plot.plot(frames[accepted], confidence[accepted], "o", color="#0072b2", ms=4, label="accepted")
-    plot.bar(frames[list(gate)], 0.03, 1, 0.26, color="#009e73", label="gate open")
+    plot.plot(frames, [r.softmax_probability for r in results], color=ORANGE, label="softmax")
+    plot.plot(frames, confidence, color=BLUE, label="GPify")
+    plot.plot(frames[accepted], confidence[accepted], "o", color=BLUE, ms=4, label="accepted")
+    plot.bar(frames[list(gate)], 0.03, 1, 0.26, color=GREEN, label="gate open")
     plot.axhline(results[0].threshold, color="0.3", linestyle=":", label="threshold")
     plot.set(xlim=(0.5, len(drive) + 0.5), ylim=(0.26, 1.03), xlabel="frame", ylabel="confidence")
     plot.spines[["top", "right"]].set_visible(False)

@@ -53,10 +53,11 @@ class Baselines:
         z, logits = z.double(), logits.double()
         softmax, energy = logits.softmax(-1), logits.logsumexp(-1)
         seconds = self._from_features(z, NEIGHBOUR)
-        gaps = {"MSP": log_doubt(logits), "-H": entropy(logits).clamp(min=_TINY).log()}
+        spread = entropy(logits)
+        gaps = {"MSP": log_doubt(logits), "-H": spread.clamp(min=_TINY).log()}
         return {
             "MSP": softmax.amax(-1),
-            "Entropy": -entropy(logits),
+            "Entropy": -spread,
             "Max logit": logits.amax(-1),
             "Energy": energy,
             **seconds,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from gpify_ros.settings import ANY_LABEL, GateSettings
+from gpify_ros.settings import GateSettings
 
 SECOND = 10**9
 _ACCEPTED = 1
@@ -85,12 +85,12 @@ class Gate:
 
     def tick(self, now: Now) -> State:
         if fault := self._clock_fault(now) or self._silence(now):
-            self._lock(fault, self.state.verdict)
+            self.hold(fault)
         return self.state
 
     def receive(self, verdict: Verdict, now: Now) -> State:
         if self._silence(now):
-            self._lock(Reason.SILENCE, self.state.verdict)
+            self.hold(Reason.SILENCE)
         if fault := self._clock_fault(now) or self._stamp_fault(verdict.image_stamp, now):
             self._lock(fault, verdict)
         elif verdict.accepted:
@@ -103,12 +103,12 @@ class Gate:
         return self.state
 
     def hold(self, reason: Reason) -> State:
-        """Lock it for a fault that only its caller can see."""
+        """Lock it for a fault that comes with no verdict."""
         self._lock(reason, self.state.verdict)
         return self.state
 
     def _accept(self, verdict: Verdict, now: Now) -> None:
-        if not {verdict.label, ANY_LABEL}.intersection(self._settings.allowed_labels):
+        if not self._settings.allows(verdict.label):
             self._lock(Reason.LABEL_NOT_ALLOWED, verdict)
             return
         before, reason = self.state.verdict, None

@@ -12,7 +12,7 @@ from gpify_ros.nodes.clocks import nanoseconds, now, steady_timer, to_stamp
 from gpify_ros.nodes.parameters import Parameters
 from gpify_ros.nodes.running import run_node
 from gpify_ros.nodes.topics import LATCHED, VERDICTS, under_verdicts
-from gpify_ros.settings import ANY_LABEL, GateSettings
+from gpify_ros.settings import GateSettings
 
 # The gate must see every declined frame, so it queues what the classifier's depth of 1 sends.
 _QUEUE = 100
@@ -95,7 +95,7 @@ class GateNode(Node):
         self._check_labels(self._settings.current)
 
     def _check_labels(self, settings: GateSettings) -> None:
-        strays = sorted(set(settings.allowed_labels) - {ANY_LABEL, *self._classes})
+        strays = settings.labels_outside(self._classes)
         if self._classes and strays:
             self.get_logger().warning(
                 f"allowed_labels has {strays}, but the model's classes are {self._classes[:20]}."

@@ -86,15 +86,16 @@ class Health:
             if (since := self.working_since) and steady - since > WINDOW:
                 stuck = (steady - since) / SECOND
                 complaints.append((Level.ERROR, f"One inference has run for {stuck:.0f} s"))
-            for more, figures in (self._failures(), self._times(), self._familiarity()):
+            complaints += self._failures()
+            for more, figures in (self._times(), self._familiarity()):
                 complaints += more
                 values |= figures
         return complaints, values
 
-    def _failures(self) -> tuple[list[Complaint], dict[str, object]]:
+    def _failures(self) -> list[Complaint]:
         causes = {each.result.status: each.cause for each in self._judged}
         levels = {Status.INFERENCE_ERROR: Level.ERROR, Status.BAD_IMAGE: Level.WARN}
-        return [(level, causes[status]) for status, level in levels.items() if status in causes], {}
+        return [(level, causes[status]) for status, level in levels.items() if status in causes]
 
     def _times(self) -> tuple[list[Complaint], dict[str, object]]:
         if not (good := [each for each in self._judged if each.result.class_id >= 0]):

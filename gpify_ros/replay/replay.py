@@ -23,7 +23,6 @@ from gpify_ros.replay.trace import Trace
 from gpify_ros.reports.folder import ReportFolder
 from gpify_ros.reports.pages import render
 from gpify_ros.reports.tables import csv_rows
-from gpify_ros.settings import ANY_LABEL
 
 _log = logging.getLogger(__name__)
 FRAMES = "frames.csv"
@@ -50,7 +49,7 @@ def replay_bags(
     names = _result_names(recordings)
     check_apart(output, recordings)
     folder = ReportFolder(output, "replay", [FRAMES, *names.values()])
-    if strays := sorted(set(gate.allowed_labels) - {ANY_LABEL, *classes}):
+    if strays := gate.labels_outside(classes):
         _log.warning("allowed_labels has %s, which the model lacks.", strays)
     model = Model(stored, device, fast=True, bulk=True)
     model.set_threshold(classifier.threshold or None)

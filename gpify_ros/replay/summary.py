@@ -9,7 +9,7 @@ from gpify_ros.model.model import Model
 from gpify_ros.model.result import Status
 from gpify_ros.replay.scoring import Scores, score
 from gpify_ros.replay.trace import Trace
-from gpify_ros.settings import ANY_LABEL, GateSettings
+from gpify_ros.settings import GateSettings
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def figures(traces: Sequence[Trace], model: Model, gate: GateSettings) -> Figure
     seconds: Counter[str] = Counter()
     for start, end, change in (stretch for trace in traces for stretch in trace.stretches()):
         seconds[change.reason.name.lower()] += end - start  # type: ignore[assignment]
-    allowed = {c for c in model.classes if {c, ANY_LABEL}.intersection(gate.allowed_labels)}
+    allowed = set(filter(gate.allows, model.classes))
     labelled = any(trace.labels.spans for trace in traces)
     return Figures(
         frames=sum(len(trace.frames) + trace.dropped for trace in traces),

@@ -79,7 +79,8 @@ class Trace:
             self._worst[key] = Moment(
                 time, "accepted", result.label, result.confidence, truth, picture
             )
-            self._worst = {k: m for k, m in self._worst.items() if m in self.worst[:WORST]}
+            kept = self.worst[:WORST]
+            self._worst = {k: m for k, m in self._worst.items() if m in kept}
 
     def state(self, time: float, state: State) -> None:
         before, verdict = self.changes[-1], state.verdict

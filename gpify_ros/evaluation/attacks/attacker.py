@@ -46,7 +46,7 @@ class Attacker:
         """Of `Pr`. The paper's is a staircase with no gradient, so a logistic curve stands in."""
         scorer = self._scorer
         if isinstance(scorer, GPify):
-            return scorer.pr_slope * log_likelihood + scorer.pr_intercept
+            return scorer.pr_log_odds(log_likelihood)
         assert isinstance(scorer, PaperGPify)
         reference = scorer.reference_set(scorer.reference)
         low, middle, high = reference.quantile(reference.new_tensor([0.27, 0.5, 0.73]))
