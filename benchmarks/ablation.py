@@ -24,10 +24,11 @@ from gpify_ros.confidence.examples import Examples
 from gpify_ros.confidence.folds import fold_numbers
 from gpify_ros.dataset import scan_dataset
 from gpify_ros.evaluation.metrics import Kind, Ranking
-from gpify_ros.model.backbone import pretrained_backbone
 from gpify_ros.model.devices import choose_device
 from gpify_ros.model.manifest import DEFAULT_BACKBONE
+from gpify_ros.model.networks import new_backbone
 from gpify_ros.model.probes import FrameProbes
+from gpify_ros.model.weights import Weights
 from gpify_ros.training.features import extract_features
 
 SPLITS = 4
@@ -66,11 +67,11 @@ VARIANTS = {
 
 
 def look_at(task: Path) -> Examples:
-    backbone = pretrained_backbone(DEFAULT_BACKBONE)
+    backbone = new_backbone(DEFAULT_BACKBONE)
     probes, (device, _) = FrameProbes.record(backbone), choose_device("auto")
     with progress() as report:
         dataset = scan_dataset(task / "train", report)
-        features = extract_features(dataset.paths, backbone, probes, device, 0, report)
+        features = extract_features(dataset.paths, Weights.of(backbone), probes, device, report)
     labels = torch.tensor(dataset.labels)
     return Examples(features, labels, len(dataset.classes), widths=backbone.widths())
 

@@ -24,20 +24,27 @@ from gpify_ros.confidence.examples import Examples
 from gpify_ros.confidence.folds import fold_numbers
 from gpify_ros.confidence.linear_head import fit_linear_head, origin
 from gpify_ros.evaluation.bootstrap import resampled_metrics
-from gpify_ros.evaluation.judging import examine_photos, kinds_of
+from gpify_ros.evaluation.judging import kinds_of
 from gpify_ros.evaluation.metrics import Kind, Ranking
 from gpify_ros.evaluation.operating_point import OperatingPoint, operating_point
 from gpify_ros.evaluation.scoreboard import GPIFY_ROWS, Scoreboard
 from gpify_ros.evaluation.trial import gather_trial
 from gpify_ros.images.photos import find_photos, read_photo
+from gpify_ros.model.examining import examine_photos
 from gpify_ros.model.folder import read_model
 from gpify_ros.model.manifest import DEFAULT_BACKBONE
 from gpify_ros.progress import Report
 from gpify_ros.reports.estimate import Estimate, percent
+from gpify_ros.training.network import Source
 from gpify_ros.training.train import train_model
 
 OURS, OWN_LOGITS = "**Default**", "`GPify.fit` on the peers' logits"
-OUR_HEAD = ("MSP, our head", "Energy, our head", "Max logit, our head")
+OUR_HEAD = (
+    "MSP, our head",
+    "Energy, our head",
+    "Max logit, our head",
+    "Default, without the grain",
+)
 FAULT_PHOTOS = 100
 
 
@@ -109,7 +116,7 @@ def run(setting: Setting, task: Path, work: Path, seed: int, report: Report) -> 
     folder, photos = work / f"{task.name} {setting.title}", task / "train"
     if setting.per_class:
         photos = some_photos(task, setting.per_class, work / f"{folder.name} photos")
-    train_model(photos, folder, backbone_name=setting.backbone, report=report)
+    train_model(photos, folder, Source(setting.backbone), report=report)
     stored = read_model(folder)
     model = Model.load(folder, bulk=True)
     trial = gather_trial(task / "test", [task / "unknown"], model.classes, set(), report)
@@ -126,7 +133,8 @@ def run(setting: Setting, task: Path, work: Path, seed: int, report: Report) -> 
     peers[OWN_LOGITS] = peers.pop(GPIFY_ROWS[None])
     logits = model.scorer.logits_and_log_likelihood(features)[0].double()
     ours = kinds_of(np.array([result.class_id for result in results]), trial)
-    on_our_head = logits.softmax(-1).amax(-1), logits.logsumexp(-1), logits.amax(-1)
+    on_our_head = [logits.softmax(-1).amax(-1), logits.logsumexp(-1), logits.amax(-1)]
+    on_our_head.append(model.scorer(features).confidence)
     rankings = {name: Ranking(scores.numpy(), theirs) for name, scores in peers.items()}
     rankings |= {n: Ranking(s.numpy(), ours) for n, s in zip(OUR_HEAD, on_our_head, strict=True)}
     rankings[OURS] = Ranking(np.array([result.confidence for result in results]), ours)

@@ -3,22 +3,21 @@
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 from gpify_ros.confidence.evidence import MIN_PER_CLASS
-from gpify_ros.errors import InputError
+from gpify_ros.errors import InputError, listed
 from gpify_ros.images.photos import SUFFIXES, find_photos, is_litter, read_photo
 from gpify_ros.images.pixels import BadImageError
 from gpify_ros.progress import Report, tracked
-from gpify_ros.threads import threaded_map
+from gpify_ros.threads import READERS, threaded_map
 
 _log = logging.getLogger(__name__)
 DIGEST_BYTES = 12
 UNKNOWN_FOLDER = "_unknown"
-_NAMED = 5
-_READERS = 4
 
 
 @dataclass(frozen=True)
@@ -33,18 +32,26 @@ class Dataset:
         counts = Counter(self.labels)
         return tuple(counts[label] for label in range(len(self.classes)))
 
+    def only(self, chosen: Collection[bool]) -> "Dataset":
+        return Dataset(
+            self.classes,
+            paths=tuple(compress(self.paths, chosen)),
+            labels=tuple(compress(self.labels, chosen)),
+            digests=tuple(compress(self.digests, chosen)),
+        )
 
-def scan_dataset(folder: Path, report: Report) -> Dataset:
+
+def scan_dataset(folder: Path, report: Report, minimum: int = MIN_PER_CLASS) -> Dataset:
     """Every photo is readable and counted once, and every class has enough of them."""
-    homes = _class_folders(folder)
+    homes = class_folders(folder)
     if len(homes) == 1:
         raise InputError(f"{folder} has only one class, {homes[0].name}: add at least one more")
     photos = [(path, label) for label, home in enumerate(homes) for path in find_photos(home)]
-    dataset = _distinct(tuple(home.name for home in homes), photos, report)
+    dataset = distinct_photos(tuple(home.name for home in homes), photos, report)
     counts = zip(homes, dataset.photos_per_class, strict=True)
-    if short := [f"{home} has {count}" for home, count in counts if count < MIN_PER_CLASS]:
+    if short := [f"{home} has {count}" for home, count in counts if count < minimum]:
         raise InputError(
-            f"too few photos: {_listed(short)}. A class needs at least {MIN_PER_CLASS} different "
+            f"too few photos: {listed(short)}. A class needs at least {minimum} different "
             "ones: add photos, or remove the class"
         )
     return dataset
@@ -53,16 +60,16 @@ def scan_dataset(folder: Path, report: Report) -> Dataset:
 def scan_known(folder: Path, classes: tuple[str, ...], report: Report) -> Dataset:
     """Photos of some or all of a model's classes."""
     photos = []
-    for home in _class_folders(folder):
+    for home in class_folders(folder):
         if home.name not in classes:
             raise InputError(
-                f"{home} is not one of the model's classes ({_listed(list(classes))}): "
+                f"{home} is not one of the model's classes ({listed(list(classes))}): "
                 "rename it, or move it out and give it to --unknown"
             )
         photos += [(path, classes.index(home.name)) for path in find_photos(home)]
     if not photos:
         raise InputError(f"{folder} holds no photos: add JPEG or PNG files to its class folders")
-    return _distinct(classes, photos, report)
+    return distinct_photos(classes, photos, report)
 
 
 def scan_unknown(folders: Sequence[Path], known: Dataset, report: Report) -> Dataset:
@@ -73,7 +80,7 @@ def scan_unknown(folders: Sequence[Path], known: Dataset, report: Report) -> Dat
             what = "holds no photos" if folder.exists() else "does not exist"
             raise InputError(f"{folder} {what}: give --unknown a folder of photos")
         photos += [(path, 0) for path in found]
-    unknown = _distinct((), photos, report, "Checking unknown photos")
+    unknown = distinct_photos((), photos, report, "Checking unknown photos")
     twins = dict(zip(known.digests, known.paths, strict=True))
     for digest, path in zip(unknown.digests, unknown.paths, strict=True):
         if digest in twins and twins[digest].resolve() == path.resolve():
@@ -90,22 +97,23 @@ def with_own_unknowns(folder: Path, others: Sequence[Path]) -> list[Path]:
     return [own, *others] if wanted else list(others)
 
 
-def _distinct(
+def distinct_photos(
     classes: tuple[str, ...],
     photos: list[tuple[Path, int]],
     report: Report,
     stage: str = "Checking photos",
+    first_class_wins: bool = False,
 ) -> Dataset:
-    pending = threaded_map(_digest, [path for path, _ in photos], _READERS)
+    pending = threaded_map(_digest, [path for path, _ in photos], READERS)
     outcomes = list(tracked(pending, len(photos), stage, report))
     if unreadable := [str(outcome) for outcome in outcomes if isinstance(outcome, BadImageError)]:
-        raise InputError(f"{_listed(unreadable)}. Replace or remove what cannot be read")
+        raise InputError(f"{listed(unreadable)}. Replace or remove what cannot be read")
 
     digests = [outcome for outcome in outcomes if isinstance(outcome, bytes)]
     distinct: dict[bytes, tuple[Path, int]] = {}
     for digest, (path, label) in zip(digests, photos, strict=True):
         first, first_label = distinct.setdefault(digest, (path, label))
-        if first_label != label:
+        if first_label != label and not first_class_wins:
             raise InputError(f"{first} and {path} are the same photo: keep it in one class")
     if copies := len(photos) - len(distinct):
         _log.warning("Exact copies of other photos are left out: %d.", copies)
@@ -117,7 +125,7 @@ def _distinct(
     )
 
 
-def _class_folders(folder: Path) -> list[Path]:
+def class_folders(folder: Path) -> list[Path]:
     layout = f"put each class's photos in a folder of its own, as {folder / 'CLASS' / '1.jpg'}"
     if not folder.is_dir():
         what = "is not a folder" if folder.exists() else "does not exist"
@@ -135,7 +143,7 @@ def _class_folders(folder: Path) -> list[Path]:
     if loose := [
         entry.name for entry in entries if entry.is_file() and entry.suffix.lower() in SUFFIXES
     ]:
-        _log.warning("Photos outside the class folders are left out: %s.", _listed(loose))
+        _log.warning("Photos outside the class folders are left out: %s.", listed(loose))
     return folders
 
 
@@ -145,8 +153,3 @@ def _digest(path: Path) -> bytes | BadImageError:
     except BadImageError as error:
         return error
     return hashlib.sha256(path.read_bytes()).digest()[:DIGEST_BYTES]
-
-
-def _listed(items: list[str]) -> str:
-    more = [f"and {len(items) - _NAMED} more"] if len(items) > _NAMED else []
-    return "; ".join(items[:_NAMED] + more)

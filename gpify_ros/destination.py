@@ -21,12 +21,19 @@ def check_outside(folder: Path, photos: Path) -> None:
         raise InputError(f"{folder} would become a class of {photos}: choose a folder outside it")
 
 
-def write_new(path: Path, data: bytes) -> None:
-    """The file appears whole or not at all. Until then it is hidden, so no search finds it."""
+def write_new(path: Path, data: bytes, durable: bool = False) -> None:
+    """The file appears whole or not at all. Until then it is hidden, so no search finds it.
+
+    `durable` makes that hold through a power loss too.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}")
     try:
-        partial.write_bytes(data)
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            if durable:
+                os.fsync(file.fileno())
         partial.rename(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -1,7 +1,9 @@
-"""The one error that users are meant to see."""
+"""The one error that users are meant to see, and help with its wording."""
 
+from collections.abc import Sequence
 from importlib.util import find_spec
 
+_NAMED = 5
 _ROS_MODULES = ("rclpy", "diagnostic_msgs", "rcl_interfaces", "sensor_msgs", "gpify_ros.msg")
 
 
@@ -18,3 +20,14 @@ def way_to_get(module: str) -> str:
     if module == "skimage":
         return "install gpify_ros with its `demo` extra"
     return "activate the Python environment that has gpify_ros's dependencies"
+
+
+def brief(error: BaseException) -> str:
+    """A library's error, short enough for one line."""
+    return f"{type(error).__name__}: {' '.join(str(error).split()):.200}"
+
+
+def listed(items: Sequence[str]) -> str:
+    """The first few, for a message."""
+    more = [f"and {len(items) - _NAMED} more"] if len(items) > _NAMED else []
+    return "; ".join([*items[:_NAMED], *more])

@@ -1,5 +1,6 @@
 """Spreads work on photos over threads."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,6 +9,8 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 _AHEAD = 4
+READERS = min(16, 2 * (os.cpu_count() or 1))
+"""How many threads it takes to read photos."""
 
 
 def threaded_map(

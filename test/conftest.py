@@ -8,11 +8,20 @@ from hypothesis import settings
 from gpify_ros import Model
 from gpify_ros.demo.ground import plan_drive, write_training_photos
 from gpify_ros.nodes.isolation import isolate
+from gpify_ros.training.network import Source
 from gpify_ros.training.train import train_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 isolate()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_graph_cache(tmp_path_factory):
+    """Leaves the user's cache alone. Hugging Face's stays where it is."""
+    from huggingface_hub.constants import HF_HOME
+
+    os.environ.update(HF_HOME=HF_HOME, XDG_CACHE_HOME=str(tmp_path_factory.mktemp("cache")))
 
 
 @pytest.fixture(scope="session")
@@ -42,7 +51,7 @@ def few_photos(ground_photos, tmp_path):
 def ground_folder(ground_photos, tmp_path_factory):
     """A pretrained ResNet-18 on the demo's ground."""
     folder = tmp_path_factory.mktemp("models") / "ground"
-    train_model(ground_photos, folder, backbone_name="resnet18")
+    train_model(ground_photos, folder, Source("resnet18"))
     return folder
 
 

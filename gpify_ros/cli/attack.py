@@ -23,6 +23,9 @@ def attack(
     max_photos: Annotated[
         int, typer.Option(min=1, help="Takes a seeded sample of this size.")
     ] = 200,
+    only: Annotated[
+        list[str] | None, typer.Option(help="fgsm, bim, adaptive or faults. May be repeated.")
+    ] = None,
     paper_flow: Annotated[
         bool, typer.Option("--paper-flow", help="Also fit and score the paper's flow.")
     ] = False,
@@ -31,7 +34,7 @@ def attack(
 ) -> None:
     """Test a model against adversarial images and camera faults."""
     from gpify_ros.evaluation.attacks.attack import SECTIONS, attack_model
-    from gpify_ros.evaluation.attacks.bim import Budget
+    from gpify_ros.model.bim import Budget
     from gpify_ros.reports import folder
 
     with progress() as report:
@@ -41,6 +44,7 @@ def attack(
             output,
             budget=Budget(step, budget, iterations),
             max_photos=max_photos,
+            tests=only or SECTIONS,
             paper_flow=paper_flow,
             device=device,
             report=report,
@@ -51,7 +55,8 @@ def attack(
     print(f"Attacked the {summary.attacked} of {summary.clean.count} photos that it gets right.\n")
     print(_HEADINGS)
     for section, title in SECTIONS.items():
-        print(title)
+        if getattr(summary, section):
+            print(title)
         for row in getattr(summary, section):
             shares = (row.accepted, row.wrongly_accepted, *map(row.auroc.get, _SHOWN))
             cells = ["-" if share is None else f"{100 * share:.1f}" for share in shares]

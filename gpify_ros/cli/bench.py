@@ -26,6 +26,7 @@ def bench(
     from gpify_ros.model.model import Model
 
     model = Model.load(model_folder, device)
+    model.compile()
     ours, plain = time_frames(model, width, height, frames)
     speedup = plain.median_ms / ours.median_ms
     timeout = gate_timeout(model, ours)

@@ -24,15 +24,14 @@ def calibrate(
     """Reset a model's threshold from photos taken on site, with a guarantee."""
     from gpify_ros.training.calibrate import calibrate_model
 
-    given = {"max_risk": max_risk, "unknown_share": unknown_share}
-    changes = {name: value for name, value in given.items() if value is not None}
     with progress() as report:
         model_id, manifest = calibrate_model(
             model_folder,
             known,
             unknown or [],
             output,
-            changes=changes,
+            max_risk=max_risk,
+            unknown_share=unknown_share,
             device=device,
             report=report,
         )

@@ -28,12 +28,14 @@ def demo(
     from gpify_ros.demo.ground import plan_drive, write_training_photos
     from gpify_ros.demo.in_process import drive_in_process
     from gpify_ros.demo.picture import draw_drive
+    from gpify_ros.model.folder import read_model
     from gpify_ros.training.train import train_model
 
     print("Training on photos of brick, grass and gravel.", flush=True)
     with tempfile.TemporaryDirectory() as photos, progress() as report:
         write_training_photos(Path(photos))
-        _, manifest = train_model(Path(photos), model_folder, device=device, report=report)
+        train_model(Path(photos), model_folder, device=device, report=report)
+    manifest = read_model(model_folder).manifest
     print(*expectations(manifest), "", sep="\n")
 
     drive = plan_drive()

@@ -16,6 +16,7 @@ from gpify_ros.cli import (
     info,
     predict,
     replay,
+    reproduce,
     train,
 )
 from gpify_ros.cli.terminal import StandardErrorHandler
@@ -34,6 +35,7 @@ for verb in (
     predict.predict,
     evaluate.evaluate,
     attack.attack,
+    reproduce.reproduce,
     extract.extract,
     replay.replay,
     info.info,

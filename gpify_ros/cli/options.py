@@ -29,3 +29,17 @@ Topic = Annotated[str | None, typer.Option(help="The camera's topic, if there ar
 LabelFile = Annotated[
     Path | None, typer.Option("--labels", metavar="CSV", help="Rows of start, end and label.")
 ]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For every random choice.")]
+Size = Annotated[
+    int | None,
+    typer.Option(min=32, max=1024, help="The side of the network's input, in pixels."),
+]
+TRAINING = "Training the backbone"
+Epochs = Annotated[
+    int | None,
+    typer.Option(min=1, show_default="10, or 300 from scratch", rich_help_panel=TRAINING),
+]
+Batch = Annotated[
+    int | None, typer.Option(help="Photos in a step, over all processes.", rich_help_panel=TRAINING)
+]
+LearningRate = Annotated[float | None, typer.Option(help="Adam's.", rich_help_panel=TRAINING)]

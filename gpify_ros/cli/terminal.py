@@ -1,6 +1,7 @@
 """Progress and warnings, on standard error."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,7 +36,9 @@ def progress() -> Iterator[Report]:
             quarters[stage] = int(4 * share)
             print(f"{stage}: {share:.0%}", file=sys.stderr)
 
-    if console.is_terminal:
+    if os.environ.get("LOCAL_RANK", "0") != "0":  # Under torchrun, one process a machine speaks.
+        yield lambda stage, share: None
+    elif console.is_terminal:
         with Progress(console=console, transient=True, redirect_stdout=False) as bars:
             yield as_bars
     else:

@@ -16,11 +16,13 @@ def as_json_line(model_id: str, manifest: Manifest) -> str:
 
 def expectations(manifest: Manifest) -> list[str]:
     """How far to trust a model."""
-    at_floor = manifest.evidence.known_at_floor
+    lines, at_floor = _promise(manifest), manifest.evidence.known_at_floor
+    if bare := manifest.photos_per_class.count(0):
+        lines.append(f"The {bare} classes that have no photos are never accepted.")
     if manifest.recipe != "paper" or at_floor < COLLAPSED:
-        return _promise(manifest)
+        return lines
     return [
-        *_promise(manifest),
+        *lines,
         f"The flow has COLLAPSED: it finds {at_floor:.0%} of held-out photos of known classes "
         "wholly unfamiliar, and gives them the lowest confidence.",
         "It has memorised its few photos. Use the default recipe, or thousands of photos.",

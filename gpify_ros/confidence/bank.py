@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gpify_ros.confidence.evidence import MIN_PER_CLASS
+from gpify_ros.confidence.linear_head import origin
 
 # As many as the paper fits its flow on.
 PHOTOS = 4000
@@ -23,7 +24,7 @@ class Bank:
 
     @staticmethod
     def sampled(
-        features: Tensor, logits: Tensor, labels: Tensor, seed: int, origin: Tensor | None = None
+        features: Tensor, logits: Tensor, labels: Tensor, seed: int, head: nn.Linear | None = None
     ) -> "Bank":
         """All the photos, or else `PHOTOS` of them, with each class taking its turn."""
         order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
@@ -31,8 +32,8 @@ class Bank:
         turn = torch.arange(len(labels)) - torch.searchsorted(ranked, ranked)
         size = max(PHOTOS, MIN_PER_CLASS * logits.shape[1])
         kept = order[by_class][turn.argsort(stable=True)[:size]].sort().values
-        origin = torch.zeros(features.shape[1]) if origin is None else origin
-        return Bank(features[kept], logits[kept], labels[kept], origin)
+        zero = torch.zeros(features.shape[1]) if head is None else origin(head)
+        return Bank(features[kept], logits[kept], labels[kept], zero)
 
     @property
     def right(self) -> Tensor:

@@ -38,6 +38,14 @@ class Goal:
                 "such as 0.2"
             )
 
+    def for_photos(self, some_unknown: bool, unknown_share: float | None) -> "Goal":
+        """With the share that a user asks for. Unknown photos count unless told not to."""
+        if unknown_share and not some_unknown:
+            raise InputError("--unknown-share needs photos of unknown things: give --unknown")
+        if unknown_share is None:
+            unknown_share = self.unknown_share or Goal.unknown_share * some_unknown
+        return replace(self, unknown_share=unknown_share)
+
 
 @dataclass(frozen=True)
 class Evidence:

@@ -1,11 +1,11 @@
 """The labelled features that a scorer is fitted on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gpify_ros.confidence.evidence import MIN_PER_CLASS
 from gpify_ros.errors import InputError
@@ -25,6 +25,8 @@ class Examples:
     """Real unknown things, shaped as `features`."""
     widths: tuple[int, ...] | None = None
     """Where a row is several feature vectors end to end, the width of each. The final is last."""
+    head: nn.Linear | None = None
+    """The layer that gives `logits` from the final feature, where it is at hand."""
 
     @property
     def unknown(self) -> Tensor:
@@ -33,6 +35,13 @@ class Examples:
     @property
     def parts(self) -> tuple[int, ...]:
         return self.widths or (self.features.shape[-1],)
+
+    def final(self, features: Tensor) -> Tensor:
+        """The final feature of each photo itself."""
+        return features[:, 0, -self.parts[-1] :]
+
+    def with_head(self, head: nn.Linear) -> "Examples":
+        return replace(self, head=head, logits=head(self.final(self.features)))
 
     @staticmethod
     def checked(features: Any, logits: Any, labels: Any, groups: Any) -> "Examples":

@@ -21,7 +21,7 @@ _SAMPLE = 500
 
 def fold_numbers(examples: Examples, seed: int) -> Tensor:
     """The fold in which each photo is held out."""
-    labels, groups = examples.labels.numpy(), _groups(examples, seed)
+    labels, groups = examples.labels.numpy(), look_alike_groups(examples, seed)
     splitter = StratifiedGroupKFold(
         min(FOLDS, len(np.unique(groups))), shuffle=True, random_state=seed
     )
@@ -45,7 +45,7 @@ def _appearance(features: Tensor, widths: tuple[int, ...]) -> np.ndarray:
     return normalize(torch.cat([normalize(part) for part in parts], dim=-1)).numpy()
 
 
-def _groups(examples: Examples, seed: int) -> np.ndarray:
+def look_alike_groups(examples: Examples, seed: int) -> np.ndarray:
     """The user's groups. A class that has none, or only one, is clustered by appearance."""
     labels = examples.labels.numpy()
     groups = np.zeros_like(labels) if examples.groups is None else examples.groups.numpy().copy()

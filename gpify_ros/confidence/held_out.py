@@ -1,7 +1,8 @@
 """Cross-validation: scores each photo once as a known thing, and once as a stand-in unknown."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -25,7 +26,7 @@ class HeldOut:
     log_radii: Tensor
 
     @staticmethod
-    def joined(parts: list["HeldOut"]) -> "HeldOut":
+    def joined(parts: Sequence["HeldOut"]) -> "HeldOut":
         """The rows of all parts, in the order of their photos."""
         order = torch.cat([part.photos for part in parts]).argsort()
         columns = ([getattr(part, field.name) for part in parts] for field in fields(HeldOut))
@@ -46,35 +47,40 @@ def cross_validate(
 ) -> tuple[HeldOut, list[HeldOut]]:
     """The known photos, and sets of unknowns: stand-ins, then the user's own if there are any."""
     folds, unknown_folds = fold_numbers(examples, seed), unknown_fold_numbers(examples, seed)
-    labels, features, logits = examples.labels, examples.features[:, 0], examples.logits
-    present = labels.unique()
-    present = present[torch.randperm(len(present), generator=torch.Generator().manual_seed(seed))]
-    # Hiding one of two classes would leave nothing to tell apart.
-    moved = None
-    if len(present) == 2:
-        moved_logits = None if logits is None else between_classes(logits, labels, seed)
-        moved = (between_classes(features, labels, seed), moved_logits)
-
-    known, hidden_sets, between, real = [], [], [], []
     numbers = folds.unique().tolist()
+    features, logits, unknown = examples.features[:, 0], examples.logits, examples.unknown
+    unknown_logits = None if examples.head is None else examples.head(examples.final(unknown))
+    moved, hiding = _between_two_classes(examples, seed), _classes_to_hide(examples, seed)
+
+    scored, hidden_sets = [], []
     for turn, fold in enumerate(numbers):
-        held = folds == fold
-        held_unknown = unknown_folds % len(numbers) == turn
-        against = examples.unknown[~held_unknown]
-        sets = [_Rows(held, features, logits), _Rows(held_unknown, examples.unknown[:, 0], None)]
-        sets += [_Rows(held, *moved)] if moved else []
-        scored = _score(examples, ~held, held, sets, against, stops, seed)
-        known.append(scored[0])
-        real.append(scored[1])
-        between += scored[2:]
-        if not moved and len(hidden := present[turn :: len(numbers)]):
-            gone = torch.isin(labels, hidden)
+        held, held_unknown = folds == fold, unknown_folds % len(numbers) == turn
+        score = partial(_score, examples, against=unknown[~held_unknown], stops=stops, seed=seed)
+        sets = [_Rows(held, features, logits), _Rows(held_unknown, unknown[:, 0], unknown_logits)]
+        scored.append(score(~held, held, sets + [_Rows(held, *rows) for rows in moved]))
+        if len(hidden := hiding[turn :: len(numbers)]):
+            gone = torch.isin(examples.labels, hidden)
             lacking = None if logits is None else logits.index_fill(1, hidden, -torch.inf)
-            sets = [_Rows(gone, features, lacking)]
-            hidden_sets += _score(examples, ~held & ~gone, held & ~gone, sets, against, stops, seed)
+            hidden_sets += score(~held & ~gone, held & ~gone, [_Rows(gone, features, lacking)])
         report((turn + 1) / len(numbers))
-    unknowns = [HeldOut.joined(between)] if moved else hidden_sets
-    return HeldOut.joined(known), unknowns + [HeldOut.joined(real)] * bool(len(unknown_folds))
+    known, real, *between = map(HeldOut.joined, zip(*scored, strict=True))
+    return known, hidden_sets + between + [real] * bool(len(unknown))
+
+
+def _classes_to_hide(examples: Examples, seed: int) -> Tensor:
+    """Hiding one of two classes would leave nothing to tell apart."""
+    present: Tensor = examples.labels.unique()
+    order = torch.randperm(len(present), generator=torch.Generator().manual_seed(seed))
+    return present[order if len(present) > 2 else order[:0]]
+
+
+def _between_two_classes(examples: Examples, seed: int) -> list[tuple[Tensor, Tensor | None]]:
+    """Features and logits that stand in for unknowns, where no class can be hidden."""
+    labels, logits = examples.labels, examples.logits
+    if len(labels.unique()) > 2:
+        return []
+    moved_logits = None if logits is None else between_classes(logits, labels, seed)
+    return [(between_classes(examples.features[:, 0], labels, seed), moved_logits)]
 
 
 def _score(

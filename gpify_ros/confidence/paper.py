@@ -33,6 +33,9 @@ class PaperGPify(Scorer):
             size = flow_photos if name == Reference.TRAIN else SAMPLES
             self.register_buffer(f"reference_{name.value}", torch.zeros(size))
 
+    def extra_repr(self) -> str:
+        return f"reference={self.reference.value}"
+
     def reference_set(self, reference: Reference) -> Tensor:
         """The log-likelihoods of the paper's set `S`."""
         return self.get_buffer(f"reference_{reference.value}")

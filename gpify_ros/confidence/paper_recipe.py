@@ -12,7 +12,7 @@ from gpify_ros.confidence.evidence import Goal, Reference
 from gpify_ros.confidence.examples import Examples
 from gpify_ros.confidence.fitting import seeded
 from gpify_ros.confidence.folds import fold_numbers
-from gpify_ros.confidence.linear_head import fit_linear_head, origin
+from gpify_ros.confidence.linear_head import fit_linear_head
 from gpify_ros.confidence.paper import SAMPLES, PaperGPify, share_no_likelier
 from gpify_ros.confidence.scores import gpify
 from gpify_ros.confidence.stand_ins import between_classes
@@ -34,36 +34,43 @@ def fit_paper(
     device: torch.device,
     report: Callable[[float], None] = lambda share_done: None,
 ) -> tuple[PaperGPify, Bank]:
-    """One fold sets the threshold. Half of the rest fits the head, and the other half the flow."""
+    """One fold sets the threshold, and the rest fit the flow.
+
+    Where the examples bring no head, half of that rest fits one.
+    """
     features, labels, classes = examples.features[:, 0], examples.labels, examples.classes
     folds = fold_numbers(examples, seed)
     held = folds == _fold_to_hold(folds, labels)
     rest = (~held).nonzero()[:, 0]
     rest = rest[torch.randperm(len(rest), generator=torch.Generator().manual_seed(seed))]
-    rest = rest[labels[rest].argsort(stable=True)]
-    for_head, for_flow = rest[0::2], rest[1::2]
-
-    head = fit_linear_head(features[for_head], labels[for_head], classes)
-    logits = head(features)
+    for_flow = rest = rest[labels[rest].argsort(stable=True)]
+    if (head := examples.head) is not None:
+        logits = head(features)
+    else:
+        for_head, for_flow = rest[0::2], rest[1::2]
+        head = fit_linear_head(features[for_head], labels[for_head], classes)
+        other_head = fit_linear_head(features[for_flow], labels[for_flow], classes)
+        logits = head(features).index_copy(0, for_head, other_head(features[for_head]))
     right = logits.argmax(-1) == labels
     scorer = fit_flow(features[for_flow], logits[for_flow], right[for_flow], seed, device, report)
     scorer.head, scorer.reference = head, reference
+    scorer.has_photos.copy_(labels.bincount(minlength=classes) > 0)
 
-    known = scorer(features[held])
+    def confidence(rows: Tensor) -> np.ndarray:
+        scores = scorer(rows)
+        return np.asarray(scores.confidence * scorer.has_photos[scores.class_id])
+
     unknowns = [between_classes(features, labels, seed)[held], examples.unknown[:, 0]]
     scorer.threshold, evidence = estimate_threshold(
-        known.confidence.numpy(),
+        confidence(features[held]),
         right[held].numpy(),
-        [scorer(rows).confidence.numpy() for rows in unknowns if len(rows)],
+        [confidence(rows) for rows in unknowns if len(rows)],
         classes,
         goal,
         len(examples.unknown),
     )
-    scorer.evidence = evidence.with_pr(known.in_distribution_probability.tolist())
-
-    other_head = fit_linear_head(features[for_flow], labels[for_flow], classes)
-    logits[for_head] = other_head(features[for_head])
-    return scorer, Bank.sampled(features, logits, labels, seed, origin(head))
+    scorer.evidence = evidence.with_pr(scorer(features[held]).in_distribution_probability.tolist())
+    return scorer, Bank.sampled(features, logits, labels, seed, head)
 
 
 def _fold_to_hold(folds: Tensor, labels: Tensor) -> int:

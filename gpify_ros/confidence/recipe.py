@@ -42,6 +42,7 @@ def fit_default(
     fit.fit_base(known.log_radii)
     next(fit.train_flow((stops[stop],), examples.unknown))
     scorer = fit.scorer.eval()
+    scorer.head = examples.head
     scorer.pr_slope.fill_(maps[stop].slope)
     scorer.pr_intercept.fill_(maps[stop].intercept)
     if examples.logits is None:
@@ -63,8 +64,8 @@ def fit_default(
     )
     pr = scorer.in_distribution_probability(known.log_likelihoods[:, stop])
     scorer.evidence = evidence.with_pr(pr.tolist())
-    final = examples.features[:, 0, -examples.parts[-1] :]
-    return scorer, Bank.sampled(final, scorer.logit_scale * known.logits, examples.labels, seed)
+    final, logits = examples.final(examples.features), scorer.logit_scale * known.logits
+    return scorer, Bank.sampled(final, logits, examples.labels, seed, examples.head)
 
 
 def _pr_map(known: HeldOut, unknowns: list[HeldOut], column: int) -> Logistic:

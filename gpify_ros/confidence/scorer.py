@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gpify_ros.confidence.density import Density
 from gpify_ros.confidence.evidence import Goal
@@ -25,6 +25,8 @@ class GPify(Scorer):
         super().__init__(sum(widths), classes)
         self.whitening = Whitening(widths)
         self.density = Density(len(self.whitening.centre), classes)
+        self.head: nn.Linear | None = None
+        """A network's own last layer, on the last of the feature vectors."""
         self.register_buffer("logit_scale", torch.ones(()))
         self.register_buffer("pr_slope", torch.zeros(()))
         self.register_buffer("pr_intercept", torch.zeros(()))
@@ -55,7 +57,9 @@ class GPify(Scorer):
 
     def logits_and_log_likelihood(self, features: Tensor) -> tuple[Tensor, Tensor]:
         whitened = self.whitening(features)
-        return self.logit_scale * self.cosines(whitened), self.density(whitened)
+        if self.head is None:
+            return self.logit_scale * self.cosines(whitened), self.density(whitened)
+        return self.head(features[..., -self.head.in_features :]), self.density(whitened)
 
     def cosines(self, whitened: Tensor) -> Tensor:
         """The head: each class's cosine. A class with no photos gets less than any cosine."""

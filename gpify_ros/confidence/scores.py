@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from gpify_ros.confidence.evidence import ACCEPTS_NOTHING, Evidence
+from gpify_ros.confidence.grain import Grain
 from gpify_ros.errors import InputError
 
 
@@ -48,6 +49,7 @@ class Scorer(nn.Module, ABC):
         self.classes = classes
         self.threshold = ACCEPTS_NOTHING
         self.evidence: Evidence | None = None
+        self.grain: Grain | None = None
         self.register_buffer("has_photos", torch.zeros(classes, dtype=torch.bool))
 
     @abstractmethod
@@ -56,10 +58,19 @@ class Scorer(nn.Module, ABC):
     @abstractmethod
     def in_distribution_probability(self, log_likelihood: Any) -> Tensor: ...
 
-    def forward(self, features: Any, logits: Any = None) -> Scores:
+    def grain_of(self, pixels: Tensor) -> Tensor:
+        return pixels[:, 0, 0, 0].float() * 0 if self.grain is None else self.grain.forward(pixels)
+
+    def with_grain(self, log_likelihood: Tensor, grain: Tensor | None) -> Tensor:
+        if self.grain is None or grain is None:
+            return log_likelihood
+        return log_likelihood + self.grain.log_density(grain)
+
+    def forward(self, features: Any, logits: Any = None, grain: Tensor | None = None) -> Scores:
         """Score `(..., D)` features. Without `(..., C)` logits, its own head classifies."""
         features = self._rows("features", features, self.dim)
         own_logits, log_likelihood = self.logits_and_log_likelihood(features)
+        log_likelihood = self.with_grain(log_likelihood, grain)
         logits = own_logits if logits is None else self._rows("logits", logits, self.classes)
         if logits.shape[:-1] != features.shape[:-1]:
             raise InputError("features and logits differ in number: give one row of each a photo")

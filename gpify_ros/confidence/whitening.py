@@ -27,6 +27,9 @@ class Whitening(nn.Module):
         self.register_buffer("centre", torch.zeros(sum(widths) + len(widths)))
         self.register_buffer("matrix", torch.eye(len(self.centre)))
 
+    def extra_repr(self) -> str:
+        return f"widths={self.widths}"
+
     def forward(self, features: Tensor) -> Tensor:
         return nn.functional.linear(self._polar(features) - self.centre, self.matrix)
 

@@ -1,13 +1,10 @@
 """Evaluates a model on photos, and writes the tables and the report."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from gpify_ros.confidence.evidence import Goal
 from gpify_ros.dataset import with_own_unknowns
 from gpify_ros.destination import check_outside
-from gpify_ros.errors import InputError
 from gpify_ros.evaluation.judging import judge_trial
 from gpify_ros.evaluation.report.page import render_page
 from gpify_ros.evaluation.scoreboard import Scoreboard
@@ -36,12 +33,7 @@ def evaluate_model(
 ) -> Summary:
     stored, unknown = read_model(folder), with_own_unknowns(known, unknown)
     manifest = stored.manifest
-    goal = manifest.evidence.goal
-    if unknown_share and not unknown:
-        raise InputError("--unknown-share needs photos of unknown things: give --unknown")
-    if unknown_share is None:
-        unknown_share = goal.unknown_share or Goal.unknown_share
-    goal = replace(goal, unknown_share=unknown_share)
+    goal = manifest.evidence.goal.for_photos(bool(unknown), unknown_share)
     check_outside(output, known)
     files = ReportFolder(output, "evaluation", [SCORES, PHOTOS])
     trial = gather_trial(known, unknown, manifest.classes, stored.trained_on(), report)

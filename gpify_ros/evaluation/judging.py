@@ -1,26 +1,20 @@
 """Runs a model over photos once, and keeps a few numbers for each."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from gpify_ros.errors import InputError
 from gpify_ros.evaluation.metrics import Kind
 from gpify_ros.evaluation.scoreboard import GPIFY_ROWS, Scoreboard
 from gpify_ros.evaluation.trial import Trial
-from gpify_ros.images.photos import read_photo
+from gpify_ros.model.examining import examine_photos
 from gpify_ros.model.model import Model
 from gpify_ros.model.result import Result, Status
-from gpify_ros.progress import Report, tracked
-from gpify_ros.threads import threaded_map
+from gpify_ros.progress import Report
 
-BATCH = 256
 _FIELDS = ("class_id", "status", "softmax_probability", "in_distribution_probability", "confidence")
 
 
@@ -50,24 +44,6 @@ class Judged:
 def kinds_of(class_id: np.ndarray, trial: Trial) -> np.ndarray:
     answers = np.where(class_id == trial.labels, Kind.RIGHT, Kind.WRONG)
     return np.where(trial.known, answers, Kind.UNKNOWN)
-
-
-def examine_photos(
-    model: Model, paths: Sequence[Path], report: Report
-) -> Iterator[tuple[tuple[Result, ...], Tensor]]:
-    """Batches of results and features, from the runtime that the node uses."""
-
-    def examine(path: Path) -> tuple[Result, np.ndarray]:
-        result, features = model.examine(read_photo(path))
-        if result.status == Status.INFERENCE_ERROR:
-            raise InputError(f"the model gives NaN for {path}: remove the photo, or train again")
-        return result, features
-
-    pending = threaded_map(examine, paths, model.runtime.workers)
-    examined = tracked(pending, len(paths), "Judging photos", report)
-    while batch := list(islice(examined, BATCH)):
-        results, features = zip(*batch, strict=True)
-        yield results, torch.from_numpy(np.stack(features))
 
 
 def score_batch(

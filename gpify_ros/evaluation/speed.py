@@ -30,20 +30,22 @@ class Timing:
 def plain_node(model: Model) -> Callable[[np.ndarray], list[float]]:
     """PIL and torchvision transforms, eager float32, then the class confidences."""
     settings = model.manifest.preprocessing
-    transform = transforms.Compose(
-        [
-            transforms.Resize((settings.size, settings.size)),
-            transforms.ToTensor(),
-            transforms.Normalize(settings.mean, settings.std),
-        ]
-    )
+    framing = [transforms.Resize((settings.size, settings.size))]
+    if crop := settings.crop:
+        scaled = [crop.scaled] * (2 if crop.squash else 1)
+        mode = transforms.InterpolationMode(crop.filter)
+        framing = [transforms.Resize(scaled, mode), transforms.CenterCrop(settings.size)]
+    levels = [transforms.ToTensor(), transforms.Normalize(settings.mean, settings.std)]
+    transform = transforms.Compose(framing + levels)
     backbone = deepcopy(model.backbone).to(model.device)
     scorer = deepcopy(model.scorer).to(model.device)
 
     @torch.inference_mode()
     def judge(rgb: np.ndarray) -> list[float]:
         images = transform(Image.fromarray(settings.region.crop(rgb)))[None].to(model.device)
-        return list(scorer(backbone.embed(images)).class_confidences[0].tolist())
+        pixels = (images * backbone.std + backbone.mean).round().permute(0, 2, 3, 1)
+        scores = scorer(backbone.embed(images), grain=scorer.grain_of(pixels))
+        return list(scores.class_confidences[0].tolist())
 
     return judge
 

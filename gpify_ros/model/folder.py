@@ -35,6 +35,7 @@ class StoredModel:
     manifest: Manifest
     parts: dict[str, bytes]
     """The safetensors bytes of each of `PARTS`."""
+    digests: dict[str, str]
 
     def trained_on(self) -> set[bytes]:
         """The digests of the training photos."""
@@ -52,12 +53,14 @@ def read_model(folder: Path) -> StoredModel:
     if model_id != _model_id(document):
         raise _damaged(path, "its contents do not match its model_id")
     try:
-        manifest = Manifest.model_validate({key: document[key] for key in Manifest.model_fields})
+        manifest = Manifest.model_validate(
+            {key: value for key, value in document.items() if key in Manifest.model_fields}
+        )
         files = {_part(name): (name, digest) for name, digest in document["files"].items()}
         parts = {part: _read_checked(folder / files[part][0], files[part][1]) for part in PARTS}
     except (KeyError, ValidationError) as error:
         raise _damaged(path, "an entry is missing or invalid") from error
-    return StoredModel(model_id, manifest, parts)
+    return StoredModel(model_id, manifest, parts, {part: files[part][1] for part in PARTS})
 
 
 def check_destination(folder: Path) -> None:

@@ -15,26 +15,53 @@ class _Frozen(BaseModel):
 
 
 class BackboneSpec(_Frozen):
+    library: Literal["timm", "torchvision"] = "timm"
     name: str
-    """A name in timm's registry."""
+    """A name in that library's registry."""
     sized: bool
     """Whether the architecture has to be built for its input size."""
     features: Literal["tokens", "stages", "final"]
 
 
+class CentreCrop(_Frozen):
+    """How a user's own classifier takes its square from the region."""
+
+    scaled: int
+    """The region's shorter side is resized to this, and the square is cut from the middle."""
+    squash: bool = False
+    """Both sides are."""
+    filter: Literal["bilinear", "bicubic"]
+
+
 class Preprocessing(_Frozen):
     region: Region = Region()
+    crop: CentreCrop | None = None
     size: int
-    """The whole region is resized to this square."""
+    """Without a crop, the whole region is resized to this square."""
     resize: Literal["antialiased bilinear"] = "antialiased bilinear"
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
 
 
+class Schedule(_Frozen):
+    """How a backbone is trained."""
+
+    from_scratch: bool
+    epochs: int
+    batch: int
+    """Over all processes together."""
+    learning_rate: float
+    cosine: bool
+
+
 class Manifest(_Frozen):
     classes: tuple[str, ...] = Field(min_length=2)
     photos_per_class: tuple[int, ...]
+    """A class with none is never accepted."""
     backbone: BackboneSpec
+    own_head: bool = False
+    """Whether the network's own last layer classifies, or one that the recipe fitted."""
+    schedule: Schedule | None = None
     preprocessing: Preprocessing
     feature_widths: tuple[int, ...]
     """Of the parts that make up the backbone's features. The final feature is last."""

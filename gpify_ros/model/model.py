@@ -3,62 +3,65 @@
 from os import PathLike
 from pathlib import Path
 
+import cv2
 import numpy as np
 import safetensors.torch
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
+from gpify_ros.confidence.grain import Grain
 from gpify_ros.confidence.paper import PaperGPify
 from gpify_ros.confidence.scorer import GPify
 from gpify_ros.confidence.scores import Scorer
 from gpify_ros.errors import InputError
 from gpify_ros.images.pixels import check_size
-from gpify_ros.model.backbone import empty_backbone
+from gpify_ros.model.backbone import Backbone
 from gpify_ros.model.close_call import CloseCall
 from gpify_ros.model.devices import choose_device
 from gpify_ros.model.folder import StoredModel, read_model
+from gpify_ros.model.framing import framed
 from gpify_ros.model.manifest import Manifest
 from gpify_ros.model.probes import Probes
 from gpify_ros.model.readout import Readout
 from gpify_ros.model.result import Result, Roi, Status, judge
-from gpify_ros.model.runtimes.choice import choose_runtime
+from gpify_ros.model.runtimes.choice import choose_runtime, compiled_runtime
+from gpify_ros.model.runtimes.runtime import Runtime, Wishes
+from gpify_ros.model.weights import Weights
 
-_RUNNING_PARTS = ("backbone", "scorer", "probes")
 _NOWHERE = Roi()
 
 
 class Model:
     """Call it with an `H x W x 3` uint8 RGB array. It may be called from several threads."""
 
-    def __init__(self, stored: StoredModel, device: str, fast: bool, bulk: bool) -> None:
+    def __init__(
+        self, stored: StoredModel, device: str, fast: bool, bulk: bool, threads: int = 0
+    ) -> None:
         self.manifest = manifest = stored.manifest
         self.model_id = stored.model_id
         self.classes = manifest.classes
         self.threshold = manifest.threshold
         self.device, self.device_reason = choose_device(device)
-        self.backbone = empty_backbone(manifest.backbone, manifest.preprocessing)
-        tensors = {part: safetensors.torch.load(stored.parts[part]) for part in _RUNNING_PARTS}
-        self.scorer = _scorer(manifest, tensors["scorer"])
-        try:
-            self.backbone.network.load_state_dict(tensors["backbone"])
-        except RuntimeError as error:
-            raise InputError(
-                f"this timm builds {manifest.backbone.name} differently from the one that trained "
-                f"the model: install timm=={manifest.libraries['timm']}"
-            ) from error
-        self._readout = Readout(self.scorer)
-        unpack = self._readout.unpack
-        probes = Probes(**tensors["probes"])
+        if threads:
+            torch.set_num_threads(threads)
+            cv2.setNumThreads(threads)
+        stored_backbone = stored.parts["backbone"], stored.digests["backbone"]
+        self._weights = Weights(manifest.backbone, manifest.preprocessing, *stored_backbone)
+        self.scorer = _scorer(manifest, safetensors.torch.load(stored.parts["scorer"]))
+        self._readout = readout = Readout(self.scorer)
+        self._probes = Probes(**safetensors.torch.load(stored.parts["probes"]))
         # The paper's flow on raw features magnifies rounding too much for reduced precision.
-        is_close = CloseCall(self.scorer) if isinstance(self.scorer, GPify) else None
+        is_close = None
+        if isinstance(self.scorer, GPify):
+            is_close = CloseCall(self.scorer, self._probes.borderlines)
+        self._wishes = Wishes(fast, bulk, is_close is not None, threads)
         self.runtime = choose_runtime(
-            self.backbone,
-            self._readout,
+            self._weights,
+            readout,
             self.device,
-            fault=lambda runtime: probes.fault(runtime, self._readout),
-            close_call=lambda row: not is_close or is_close(unpack(row), self.threshold),
-            reduced=is_close is not None,
-            fast=fast,
-            bulk=bulk,
+            self._wishes,
+            fault=self._fault,
+            close_call=lambda row: not is_close or is_close(readout.unpack(row), self.threshold),
         )
 
     @classmethod
@@ -69,13 +72,29 @@ class Model:
         *,
         fast: bool = True,
         bulk: bool = False,
+        threads: int = 0,
     ) -> "Model":
         """Load, check and warm up a model folder.
 
         `fast=False` keeps to eager float32. `bulk=True` trades the time for one frame for the
-        time for many, which `runtime.workers` threads should then feed.
+        time for many, which `runtime.workers` threads should then feed. `threads` limits the cores
+        that a frame takes, and holds for torch and OpenCV in the whole process.
         """
-        return cls(read_model(Path(folder).expanduser()), device, fast, bulk)
+        if threads < 0:
+            raise InputError(f"threads is {threads}: give a number of cores, or 0 for all")
+        return cls(read_model(Path(folder).expanduser()), device, fast, bulk, threads)
+
+    @property
+    def backbone(self) -> Backbone:
+        return self._weights.backbone
+
+    def compile(self) -> None:
+        """On a GPU, spend up to a minute on faster kernels. Other threads may judge meanwhile."""
+        if self.device.type == "cuda" and self._wishes.fast:
+            faster = compiled_runtime(
+                self._weights, self._readout, self.device, self._wishes, self._fault
+            )
+            self.runtime = faster or self.runtime
 
     def __call__(self, rgb: np.ndarray) -> Result:
         return self.examine(rgb)[0]
@@ -85,27 +104,24 @@ class Model:
         rgb = np.asarray(rgb)
         if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3:
             raise InputError(f"the frame is {rgb.dtype} {rgb.shape}: give H x W x 3 uint8 RGB")
-        height, width, _ = rgb.shape
-        check_size(width, height)
-        region = self.manifest.preprocessing.region
-        left, top, columns, rows = region.box(width, height)
-        return self.examine_region(region.crop(rgb), Roi(left, top, rows, columns))
+        check_size(rgb.shape[1], rgb.shape[0])
+        return self.examine_framed(*framed(rgb, self.manifest.preprocessing))
 
-    def examine_region(self, rgb: np.ndarray, roi: Roi = _NOWHERE) -> tuple[Result, np.ndarray]:
-        """The same, for pixels that are already cut to the model's region."""
+    def examine_framed(self, rgb: np.ndarray, roi: Roi = _NOWHERE) -> tuple[Result, np.ndarray]:
+        """The same, for pixels that are already cut to what the model judges."""
         threshold = self.threshold
-        # torch.from_numpy needs both, and a frame that has them is not copied.
-        values = self.runtime(np.require(rgb, requirements=("C", "W")))
+        values = self.runtime(rgb)
         row = self._readout.unpack(values)
         if not np.isfinite(values).all():
             return self.failure(Status.INFERENCE_ERROR), row.features
-        pr = row.in_distribution_probability
+        class_id, pr = int(row.class_id), row.in_distribution_probability
+        has_photos = self.manifest.photos_per_class[class_id] > 0
         result = Result(
-            status=judge(row.confidence, row.softmax_probability, pr, threshold),
+            status=judge(row.confidence, row.softmax_probability, pr, threshold, has_photos),
             threshold=threshold,
             model_id=self.model_id,
-            class_id=int(row.class_id),
-            label=self.classes[int(row.class_id)],
+            class_id=class_id,
+            label=self.classes[class_id],
             confidence=row.confidence,
             softmax_probability=row.softmax_probability,
             in_distribution_probability=pr,
@@ -130,6 +146,9 @@ class Model:
         """The result for a frame that could not be judged."""
         return Result(status, self.threshold, self.model_id)
 
+    def _fault(self, runtime: Runtime) -> str | None:
+        return self._probes.fault(runtime, self._readout, self.manifest.preprocessing.size)
+
 
 def _scorer(manifest: Manifest, weights: dict[str, Tensor]) -> Scorer:
     widths, classes = manifest.feature_widths, len(manifest.classes)
@@ -139,6 +158,8 @@ def _scorer(manifest: Manifest, weights: dict[str, Tensor]) -> Scorer:
         scorer = PaperGPify(sum(widths), classes, flow_photos, manifest.reference)
     else:
         scorer = GPify(widths, classes)
+        scorer.head = nn.Linear(widths[-1], classes) if manifest.own_head else None
+        scorer.grain = Grain() if "grain.filters" in weights else None
     scorer.load_state_dict(weights)
     scorer.threshold, scorer.evidence = manifest.threshold, manifest.evidence
     return scorer.requires_grad_(False)

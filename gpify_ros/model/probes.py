@@ -15,6 +15,7 @@ from torch import Tensor
 from gpify_ros.confidence.scores import Scorer
 from gpify_ros.confidence.stand_ins import towards_next_class
 from gpify_ros.model.backbone import Backbone
+from gpify_ros.model.framing import squared
 from gpify_ros.model.readout import Readout
 from gpify_ros.model.runtimes.runtime import Runtime
 
@@ -23,6 +24,8 @@ BORDERLINES = 16
 MAX_FEATURE_DRIFT = 0.025
 MAX_CONFIDENCE_DRIFT = 0.05
 MAX_SCORER_ERROR = 0.005
+# In standard deviations. A GPU's resize rounds once, and a CPU's twice.
+MAX_GRAIN_DRIFT = 1.0
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,9 @@ class FrameProbes:
     @staticmethod
     def record(backbone: Backbone) -> "FrameProbes":
         random = np.random.default_rng(0)
-        frames = torch.from_numpy(np.stack([_dead_leaves(random) for _ in range(FRAMES)]))
-        return FrameProbes(frames, backbone(torch.cat([backbone.resize(f) for f in frames])))
+        frames = np.stack([_dead_leaves(random) for _ in range(FRAMES)])
+        pixels = np.stack([squared(frame, backbone.preprocessing.size) for frame in frames])
+        return FrameProbes(torch.from_numpy(frames), backbone(torch.from_numpy(pixels)))
 
     def run(self, runtime: Runtime) -> np.ndarray:
         return np.stack([runtime(frame) for frame in self.frames.numpy()])
@@ -63,20 +67,27 @@ class Probes(FrameProbes):
         confidences = scorer(borderlines).class_confidences
         return Probes(frames.frames, frames.features, borderlines, confidences)
 
-    def fault(self, runtime: Runtime, readout: Readout) -> str | None:
+    def fault(self, runtime: Runtime, readout: Readout, size: int) -> str | None:
         """How a runtime disagrees with the stored results, or None if it agrees."""
         rows = self.run(runtime)
-        features = np.stack([readout.unpack(row).features for row in rows])
+        unpacked = [readout.unpack(row) for row in rows]
+        features = np.stack([row.features for row in unpacked])
+        grain = torch.tensor([row.grain for row in unpacked])
+        pixels = np.stack([squared(frame, size) for frame in self.frames.numpy()])
+        own_grain = readout.scorer.grain_of(torch.from_numpy(pixels))
+        grain_drift = ((grain - own_grain).abs() / (own_grain.abs() / 5).clamp(min=1)).max()
         error = torch.from_numpy(features) - self.features
         moved = readout.scorer(self.borderlines + error[:, None]).class_confidences
         drift = (moved - self.class_confidences).abs().amax(-1).mean()
         # Column 0 is the class, which may go either way on a tie.
-        exact, given = readout(torch.from_numpy(features))[:, 1:], torch.from_numpy(rows)[:, 1:]
+        exact = readout.rows(torch.from_numpy(features), grain)[:, 1:]
+        given = torch.from_numpy(rows)[:, 1:]
         scorer_error = ((given - exact).abs() / exact.abs().clamp(min=1)).max()
         return (
             self.feature_fault(features)
             or _over("confidence", drift, MAX_CONFIDENCE_DRIFT)
             or _over("scores", scorer_error, MAX_SCORER_ERROR)
+            or _over("grain", grain_drift, MAX_GRAIN_DRIFT)
         )
 
 

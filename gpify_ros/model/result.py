@@ -46,8 +46,10 @@ class Result:
         return asdict(self) | {"status": self.status.name.lower(), "accepted": self.accepted}
 
 
-def judge(confidence: float, softmax_probability: float, pr: float, threshold: float) -> Status:
-    if confidence >= threshold:
+def judge(
+    confidence: float, softmax_probability: float, pr: float, threshold: float, has_photos: bool
+) -> Status:
+    if confidence >= threshold and has_photos:
         return Status.ACCEPTED
     if softmax_probability < threshold and pr >= 0.5:
         return Status.AMBIGUOUS

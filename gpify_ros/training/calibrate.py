@@ -6,16 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from gpify_ros.confidence.evidence import Goal
 from gpify_ros.confidence.guarantee import guarantee_threshold
 from gpify_ros.dataset import scan_known, scan_unknown, with_own_unknowns
 from gpify_ros.errors import InputError
-from gpify_ros.images.photos import read_photo
+from gpify_ros.model.examining import examine_photos
 from gpify_ros.model.folder import check_destination, read_model, write_model
 from gpify_ros.model.manifest import Manifest
 from gpify_ros.model.model import Model
-from gpify_ros.progress import Report, tracked
-from gpify_ros.threads import threaded_map
+from gpify_ros.progress import Report
 
 LEVEL = 0.9
 
@@ -26,17 +24,15 @@ def calibrate_model(
     unknown: Sequence[Path],
     output: Path,
     *,
-    changes: dict[str, float],
+    max_risk: float | None,
+    unknown_share: float | None,
     device: str,
     report: Report,
 ) -> tuple[str, Manifest]:
-    """Return the new model's id and manifest. `changes` replaces fields of the model's `Goal`."""
+    """Return the new model's id and manifest. A setting that is None stays the model's own."""
     stored, unknown = read_model(folder), with_own_unknowns(known, unknown)
-    goal = replace(stored.manifest.evidence.goal, **changes)
-    if unknown and not goal.unknown_share and "unknown_share" not in changes:
-        goal = replace(goal, unknown_share=Goal.unknown_share)
-    if not unknown and changes.get("unknown_share"):
-        raise InputError("--unknown-share needs photos of unknown things: give --unknown")
+    goal = stored.manifest.evidence.goal.for_photos(bool(unknown), unknown_share)
+    goal = goal if max_risk is None else replace(goal, max_risk=max_risk)
     if output.resolve() == folder.resolve():
         raise InputError(f"that would lose the threshold of {folder}: choose another output folder")
     check_destination(output)
@@ -48,12 +44,12 @@ def calibrate_model(
         if digest in seen:
             raise InputError(f"the model was trained on {path}: calibrate with new photos only")
     model = Model(stored, device, fast=True, bulk=True)
-    judged = threaded_map(lambda path: model(read_photo(path)), paths, model.runtime.workers)
-    results = list(tracked(judged, len(paths), "Judging photos", report))
+    results = [result for batch, _ in examine_photos(model, paths, report) for result in batch]
 
     known_results = results[: len(dataset.paths)]
     right = np.array([result.class_id for result in known_results]) == dataset.labels
-    confidences = np.array([result.confidence for result in results], np.float32)
+    has_photos = stored.manifest.photos_per_class
+    confidences = np.array([r.confidence * bool(has_photos[r.class_id]) for r in results], "f")
     threshold, evidence = guarantee_threshold(
         confidences[: len(right)],
         right,

@@ -5,12 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gpify_ros.images.photos import read_photo
-from gpify_ros.model.backbone import Backbone
+from gpify_ros.model.framing import network_input
 from gpify_ros.model.probes import FrameProbes
 from gpify_ros.model.runtimes.choice import choose_runtime
+from gpify_ros.model.runtimes.runtime import Wishes
+from gpify_ros.model.weights import Weights
 from gpify_ros.progress import Report, tracked
 from gpify_ros.threads import threaded_map
 from gpify_ros.training.augment import augmented
@@ -22,34 +24,30 @@ ENOUGH_ROWS = 20_000
 
 def extract_features(
     paths: Sequence[Path],
-    backbone: Backbone,
+    weights: Weights,
     probes: FrameProbes,
     device: torch.device,
-    seed: int,
     report: Report,
     *,
-    plain: bool = False,
+    seed: int = 0,
+    views: int | None = None,
+    reduced: bool = True,
 ) -> Tensor:
-    """`(photos, views, dim)`. View 0 is the photo itself, and the others are augmented copies.
-
-    With `plain`, as in the paper's recipe, there are no copies and no reduced precision.
-    """
+    """`(photos, views, dim)`. View 0 is the photo itself, and the others are augmented copies."""
     runtime = choose_runtime(
-        backbone,
-        nn.Flatten(),
+        weights,
+        None,
         device,
+        Wishes(bulk=True, reduced=reduced),
         fault=lambda candidate: probes.feature_fault(probes.run(candidate)),
-        reduced=not plain,
-        bulk=True,
     )
-    views = 1 if plain else min(MAX_VIEWS, max(1, ENOUGH_ROWS // len(paths)))
-    features = np.empty((len(paths), views, probes.features.shape[1]), np.float32)
+    count = views or min(MAX_VIEWS, max(1, ENOUGH_ROWS // len(paths)))
+    features = np.empty((len(paths), count, probes.features.shape[1]), np.float32)
 
     def extract(index: int) -> None:
-        shown = backbone.preprocessing.region.crop(read_photo(paths[index]))
-        rgb = backbone.resize(torch.from_numpy(shown))[0].contiguous().numpy()
+        rgb = network_input(read_photo(paths[index]), weights.preprocessing)
         random = np.random.default_rng([seed, index])
-        for view in range(views):
+        for view in range(count):
             features[index, view] = runtime(augmented(rgb, random) if view else rgb)
 
     done = threaded_map(extract, range(len(paths)), runtime.workers)

@@ -6,7 +6,7 @@ from pathlib import Path
 from gpify_ros.errors import InputError
 from gpify_ros.images.photos import read_photo
 from gpify_ros.images.region import Region
-from gpify_ros.threads import threaded_map
+from gpify_ros.threads import READERS, threaded_map
 
 
 def region_of(box: Sequence[float], photos: Sequence[Path]) -> Region:
@@ -16,7 +16,7 @@ def region_of(box: Sequence[float], photos: Sequence[Path]) -> Region:
     height, width, _ = first = read_photo(photos[0]).shape
     sides = (width, height, width, height)
     region = Region(*(value / side for value, side in zip(box, sides, strict=True)))
-    shapes = threaded_map(lambda path: read_photo(path).shape, photos, 4)
+    shapes = threaded_map(lambda path: read_photo(path).shape, photos, READERS)
     for path, shape in zip(photos, shapes, strict=True):
         if shape != first:
             raise InputError(

@@ -11,6 +11,7 @@ from gpify_ros.confidence import paper_recipe
 from gpify_ros.confidence.evidence import Reference
 from gpify_ros.evaluation.evaluate import evaluate_model
 from gpify_ros.images.photos import read_photo
+from gpify_ros.training.network import Source
 from gpify_ros.training.train import train_model
 
 HOSTILE = "=1+1 <img src=x onerror=alert(1)> $\\frac$ 猫"
@@ -76,7 +77,7 @@ def test_every_row_of_the_paper_is_there_for_either_recipe(
 ):
     monkeypatch.setattr(paper_recipe, "EPOCHS", 5)
     paper = tmp_path / "paper"
-    train_model(few_photos, paper, backbone_name="resnet18", reference=Reference.TRAIN)
+    train_model(few_photos, paper, Source("resnet18"), reference=Reference.TRAIN)
     for folder, own in ((ground_folder, "GPify default"), (paper, "GPify paper, train")):
         summary = evaluate_model(folder, site / "known", [site / "unknown/cat"], tmp_path / "out")
         (comparison,) = summary.comparisons

@@ -9,6 +9,7 @@ from programs import GPIFY, contents, gpify
 
 from gpify_ros import InputError
 from gpify_ros.dataset import scan_dataset
+from gpify_ros.training.network import Source
 from gpify_ros.training.recordings import recording_numbers
 from gpify_ros.training.train import train_model
 
@@ -75,8 +76,8 @@ def test_a_handful_of_photos_gives_a_model_that_accepts_nothing_and_says_so(few_
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"backbone_name": "resnet_none"}, "no backbone"),
-        ({"backbone_name": "resnet18.no_such_tag"}, "no_such_tag"),
+        ({"source": Source("resnet_none")}, "no backbone"),
+        ({"source": Source("resnet18.no_such_tag")}, "no_such_tag"),
         ({"unknown": [Path("nowhere")]}, "nowhere does not exist"),
     ],
 )
@@ -87,7 +88,7 @@ def test_bad_settings_are_named(few_photos, tmp_path, options, message):
 
 def test_a_file_that_is_not_weights_is_named(few_photos, tmp_path):
     with pytest.raises(InputError, match=r"0\.png does not hold weights"):
-        train_model(few_photos, tmp_path / "model", weights=few_photos / "brick/0.png")
+        train_model(few_photos, tmp_path / "model", Source(weights=few_photos / "brick/0.png"))
 
 
 def test_a_copy_of_a_photo_counts_once_and_cannot_be_in_two_classes(few_photos):

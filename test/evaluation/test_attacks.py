@@ -11,14 +11,15 @@ from torch.nn.functional import cross_entropy
 from gpify_ros import InputError, Model
 from gpify_ros.evaluation.attacks.attack import attack_model
 from gpify_ros.evaluation.attacks.attacker import Attacker
-from gpify_ros.evaluation.attacks.bim import Budget, Look, bim
 from gpify_ros.evaluation.attacks.faults import FAULTS, STRENGTHS
+from gpify_ros.model.bim import Budget, Look, bim
+from gpify_ros.model.framing import squared
 
 
 @pytest.fixture(scope="module")
-def victims(ground_model, drive):
+def victims(drive):
     frames = [drive[index].frame for index in (0, 16)]
-    pixels = torch.cat([ground_model.backbone.resize(torch.from_numpy(f)) for f in frames])
+    pixels = torch.from_numpy(np.stack([squared(frame, 224) for frame in frames]))
     return pixels, torch.tensor([0, 1])
 
 
@@ -52,7 +53,7 @@ def test_each_snapshot_is_within_the_budget_and_does_to_the_model_what_its_name_
     ground_folder, victims, device
 ):
     model, (pixels, labels) = Model.load(ground_folder, device, fast=False), victims
-    attacker, found = Attacker(model), set()
+    attacker, found = Attacker(model.backbone, model.scorer, model.device), set()
     for look, step in ((attacker.fool_softmax, 1.5), (attacker.fool_gpify, 1)):
         snapshots = bim(look, pixels.to(device), labels.to(device), Budget(step, 16.9, 40))
         for name, indices, images in snapshots:

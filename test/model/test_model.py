@@ -10,8 +10,9 @@ from scipy.special import expit
 from skimage import data
 
 from gpify_ros import InputError, Model, Status
-from gpify_ros.model.backbone import empty_backbone, pretrained_backbone
 from gpify_ros.model.devices import choose_device
+from gpify_ros.model.framing import resize
+from gpify_ros.model.networks import empty_backbone, new_backbone
 from gpify_ros.model.result import Roi, judge
 
 
@@ -47,7 +48,8 @@ def test_a_result_follows_from_its_published_parts(ground_model, drive):
     ],
 )
 def test_status_says_why(confidence, softmax, pr, status):
-    assert judge(confidence, softmax, pr, threshold=0.8) == status
+    assert judge(confidence, softmax, pr, 0.8, has_photos=True) == status
+    assert judge(confidence, softmax, pr, 0.8, has_photos=False) != Status.ACCEPTED
 
 
 def test_nan_from_the_network_is_an_inference_error(ground_model, drive, monkeypatch):
@@ -82,12 +84,12 @@ def test_what_is_not_an_rgb_frame_is_refused(ground_model, frame):
 
 
 @pytest.mark.parametrize("size", [(1280, 720), (641, 479), (100, 60)])
-def test_the_resize_is_pils_in_uint8_and_in_floats(ground_model, size):
+def test_the_resize_is_pils_in_uint8_and_in_floats(size):
     frame = Image.fromarray(data.astronaut()).resize(size)
     expected = np.asarray(frame.resize((224, 224), Image.Resampling.BILINEAR), float)
     pixels = torch.tensor(np.asarray(frame))
     for given in (pixels, pixels.float()):
-        assert np.abs(ground_model.backbone.resize(given)[0].numpy() - expected).max() <= 1.01
+        assert np.abs(resize(given, 224).numpy() - expected).max() <= 1.01
 
 
 @pytest.mark.parametrize(
@@ -104,7 +106,7 @@ def test_local_weights_of_any_family_give_timms_features(tmp_path, monkeypatch, 
     monkeypatch.delattr(timm.models.DenseNet, "forward_intermediates", raising=False)
     network = timm.create_model(name).eval()
     safetensors.torch.save_file(network.state_dict(), tmp_path / "weights.safetensors")
-    backbone = pretrained_backbone(name, tmp_path / "weights.safetensors")
+    backbone = new_backbone(name, tmp_path / "weights.safetensors")
     assert backbone.spec.features == kind
     images = torch.randn(2, 3, 224, 224, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():

@@ -14,12 +14,14 @@ from gpify_ros import InputError, Model
 from gpify_ros.evaluation.speed import plain_node
 from gpify_ros.images.photos import find_photos, read_photo
 from gpify_ros.model.folder import read_model, write_model
+from gpify_ros.model.framing import squared
 from gpify_ros.model.probes import Probes
 from gpify_ros.model.readout import Readout
 from gpify_ros.model.runtimes import choice
 from gpify_ros.model.runtimes.cuda import frame_step
 from gpify_ros.model.runtimes.frame_sizes import MAX_GRAPHS, STEADY_FRAMES, FrameSizes
 from gpify_ros.model.runtimes.openvino import OpenVinoRuntime
+from gpify_ros.model.runtimes.runtime import Wishes
 
 
 @pytest.fixture(scope="module")
@@ -100,10 +102,10 @@ def test_a_small_error_that_the_density_magnifies_is_caught(ground_folder, plain
     error = 0.02 * probes.features[0].norm() * steepest / steepest.norm()
 
     def runtime(rgb):
-        features = plain.backbone(plain.backbone.resize(torch.from_numpy(rgb)))
-        return readout(features + error)[0].numpy()
+        pixels = torch.from_numpy(squared(rgb, 224))[None]
+        return readout(plain.backbone(pixels) + error, pixels)[0].numpy()
 
-    assert "confidence" in probes.fault(runtime, readout)
+    assert "confidence" in probes.fault(runtime, readout, 224)
 
 
 def test_a_model_starts_without_openvino(ground_folder, monkeypatch, caplog):
@@ -134,26 +136,30 @@ print([name for name, module in sys.modules.items() if "openvino_telemetry" in n
 def test_the_cuda_step_passes_the_probes_in_half_precision(ground_folder, plain):
     probes = Probes(**safetensors.torch.load(read_model(ground_folder).parts["probes"]))
     readout = Readout(plain.scorer)
-    step = frame_step(plain.backbone, readout, torch.device("cpu"), torch.float16)
-    assert probes.fault(lambda rgb: step(torch.from_numpy(rgb).float()).numpy(), readout) is None
+    step = frame_step(plain.backbone, readout, torch.device("cpu"), torch.float16, False)
+    assert (
+        probes.fault(lambda rgb: step(torch.from_numpy(rgb).float()).numpy(), readout, 224) is None
+    )
     assert plain.backbone.network.conv1.weight.dtype == torch.float32
 
 
 def test_the_cuda_step_never_reads_a_value_back(plain):
     """A graph cannot capture a step that does. The meta device has no values, so it would raise."""
-    step = frame_step(plain.backbone, Readout(plain.scorer), torch.device("meta"), torch.float16)
+    step = frame_step(
+        plain.backbone, Readout(plain.scorer), torch.device("meta"), torch.float16, False
+    )
     row = step(torch.empty(720, 1280, 3, dtype=torch.uint8, device="meta"))
-    assert (row.shape, row.dtype) == ((6 + 3 + plain.scorer.dim,), torch.float32)
+    assert (row.shape, row.dtype) == ((7 + 3 + plain.scorer.dim,), torch.float32)
 
 
-def test_only_steady_frame_sizes_get_a_graph_and_only_the_last_few_keep_it(plain):
+def test_only_steady_frame_sizes_get_a_graph_and_only_the_last_few_keep_it():
     captured = []
 
     def capture(shape):
         captured.append(shape[1])
         return lambda rgb: (rgb.shape == shape, shape[1])
 
-    sizes = FrameSizes(plain.backbone, capture)
+    sizes = FrameSizes(224, capture)
 
     def served(widths):
         answers = [sizes(np.zeros((10, width, 3), np.uint8)) for width in widths]
@@ -167,13 +173,13 @@ def test_only_steady_frame_sizes_get_a_graph_and_only_the_last_few_keep_it(plain
     assert captured == [224, 40, *range(50, 50 + MAX_GRAPHS)]
 
 
-def test_a_size_that_cannot_be_captured_is_still_served(plain, caplog):
+def test_a_size_that_cannot_be_captured_is_still_served(caplog):
     def capture(shape):
         if shape != (224, 224, 3):
             raise RuntimeError("out of memory")
         return np.shape
 
-    sizes = FrameSizes(plain.backbone, capture)
+    sizes = FrameSizes(224, capture)
     assert [sizes(np.zeros((10, 40, 3), np.uint8)) for _ in range(9)] == [(224, 224, 3)] * 9
     assert caplog.text.count("out of memory") == 1
 
@@ -182,5 +188,7 @@ def test_emulated_reduced_precision_gives_way_to_float32(monkeypatch, caplog):
     exact, emulated = SimpleNamespace(name="f32"), SimpleNamespace(name="bf16")
     monkeypatch.setattr(choice, "openvino_runtimes", lambda *_: (exact, emulated))
     monkeypatch.setattr(choice, "time", SimpleNamespace(perf_counter=iter([0, 1, 1, 31]).__next__))
-    assert choice.choose_runtime(None, None, torch.device("cpu"), fault=lambda _: None) is exact
+    caplog.set_level("INFO")
+    cpu = torch.device("cpu")
+    assert choice.choose_runtime(None, None, cpu, Wishes(), fault=lambda _: None) is exact
     assert "emulate" in caplog.text

@@ -13,7 +13,7 @@ from sensor_msgs.msg import Image
 
 from gpify_ros import Status
 from gpify_ros.images.photos import find_photos, read_photo
-from gpify_ros.model.backbone import Backbone
+from gpify_ros.model.probes import FrameProbes
 from gpify_ros.msg import ClassificationConfidence
 from gpify_ros.nodes import pipeline
 from gpify_ros.nodes.frames import decode, image_message
@@ -155,12 +155,12 @@ def test_declined_frames_are_saved_and_cleanup_frees_the_model(rig, hosted, driv
 
 
 def test_the_model_is_warm_before_the_node_goes_active(rig, ground_folder, monkeypatch):
-    resized, resize = [], Backbone.resize
-    monkeypatch.setattr(Backbone, "resize", lambda *a: resized.append(1) or resize(*a))
+    runs, run = [], FrameProbes.run
+    monkeypatch.setattr(FrameProbes, "run", lambda *given: runs.append(given[1]) or run(*given))
     node = rig.host(model=str(ground_folder), autostart=False)
-    assert not resized
+    assert not runs
     node.trigger_configure()
-    assert resized
+    assert node._model.runtime.name in [runtime.name for runtime in runs]
 
 
 def test_two_cameras_keep_apart_through_namespaces_and_remapping(rig, ground_folder, drive):

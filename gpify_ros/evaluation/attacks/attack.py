@@ -1,7 +1,7 @@
 """Attacks a model and spoils its photos, and writes the table and the report."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import astuple, dataclass
 from itertools import product
 from pathlib import Path
@@ -10,14 +10,16 @@ import numpy as np
 import torch
 
 from gpify_ros.destination import check_outside
-from gpify_ros.evaluation.attacks.attacker import ACCEPTED, MISCLASSIFIED, SURE, Attacker
-from gpify_ros.evaluation.attacks.bim import Budget, bim
+from gpify_ros.errors import InputError
+from gpify_ros.evaluation.attacks.attacker import ACCEPTED, BATCH, MISCLASSIFIED, SURE, Attacker
 from gpify_ros.evaluation.attacks.faults import FAULTS, STRENGTHS
 from gpify_ros.evaluation.attacks.tally import Outcome, Tally
 from gpify_ros.evaluation.scoreboard import Scoreboard
 from gpify_ros.evaluation.trial import gather_trial
 from gpify_ros.images.photos import read_photo
+from gpify_ros.model.bim import Budget, bim
 from gpify_ros.model.folder import read_model
+from gpify_ros.model.framing import framed, squared
 from gpify_ros.model.model import Model
 from gpify_ros.progress import Report, tracked
 from gpify_ros.reports.folder import ReportFolder
@@ -25,7 +27,6 @@ from gpify_ros.reports.pages import render
 from gpify_ros.reports.tables import write_csv
 
 TABLE = "attack.csv"
-BATCH = {"cpu": 8, "cuda": 64}
 SECTIONS = {
     "fgsm": "FGSM against softmax",
     "bim": "BIM against softmax",
@@ -57,10 +58,13 @@ def attack_model(
     *,
     budget: Budget,
     max_photos: int,
+    tests: Collection[str] = tuple(SECTIONS),
     paper_flow: bool = False,
     device: str = "auto",
     report: Report = lambda stage, share: None,
 ) -> AttackSummary:
+    if strays := set(tests) - SECTIONS.keys():
+        raise InputError(f"there is no test {min(strays)}: give {', '.join(SECTIONS)}")
     stored = read_model(folder)
     check_outside(output, known)
     files = ReportFolder(output, "attack", [TABLE])
@@ -70,23 +74,25 @@ def attack_model(
     random = np.random.default_rng(0)
     chosen = random.permutation(len(trial.paths))[:max_photos]
     batches = np.array_split(chosen, -(-len(chosen) // BATCH[model.device.type]))
-    attacker, clean, tallies = Attacker(model), Tally(), defaultdict[tuple[str, str], Tally](Tally)
+    attacker = Attacker(model.backbone, model.scorer, model.device)
+    clean, tallies = Tally(), defaultdict[tuple[str, str], Tally](Tally)
     for batch in tracked(batches, len(batches), "Attacking", report):
         frames = [
-            model.manifest.preprocessing.region.crop(read_photo(trial.paths[i])) for i in batch
+            framed(read_photo(trial.paths[i]), stored.manifest.preprocessing)[0] for i in batch
         ]
         labels = trial.labels[batch].tolist()
         clean.add(frames, labels, model, board)
-        for (name, fault), (degree, strength) in product(FAULTS.items(), STRENGTHS.items()):
+        faults = FAULTS if "faults" in tests else {}
+        for (name, fault), (degree, strength) in product(faults.items(), STRENGTHS.items()):
             spoiled = [fault(frame, strength, random) for frame in frames]
             tallies["faults", f"{name}, {degree}"].add(spoiled, labels, model, board)
         right = np.flatnonzero(clean.right[-len(batch) :])
         victims = [(frames[index], labels[index]) for index in right]
-        for key, images, truths in _snapshots(attacker, model, victims, budget):
+        for key, images, truths in _snapshots(attacker, model, victims, budget, tests):
             tallies[key].add(images, truths, model, board)
 
     def outcomes(section: str, *names: str) -> list[Outcome]:
-        return [tallies[section, name].outcome(name, clean) for name in names]
+        return [tallies[section, name].outcome(name, clean) for name in names if section in tests]
 
     summary = AttackSummary(
         *(files.format, model.model_id, model.threshold, budget, sum(clean.right)),
@@ -104,12 +110,16 @@ def attack_model(
 
 
 def _snapshots(
-    attacker: Attacker, model: Model, victims: list[tuple[np.ndarray, int]], budget: Budget
+    attacker: Attacker,
+    model: Model,
+    victims: list[tuple[np.ndarray, int]],
+    budget: Budget,
+    tests: Collection[str],
 ) -> Iterator[tuple[tuple[str, str], list[np.ndarray], list[int]]]:
     if not victims:
         return
-    resized = [model.backbone.resize(torch.from_numpy(frame)) for frame, _ in victims]
-    pixels = torch.cat(resized).to(model.device)
+    resized = [squared(frame, model.manifest.preprocessing.size) for frame, _ in victims]
+    pixels = torch.from_numpy(np.stack(resized)).to(model.device)
     labels = torch.tensor([label for _, label in victims], device=model.device)
     attacks = {
         "fgsm": (attacker.misclassify, Budget(budget.limit, budget.limit, 1)),
@@ -118,6 +128,8 @@ def _snapshots(
     if model.threshold <= 1:
         attacks["adaptive"] = (attacker.fool_gpify, budget)
     for section, (look, allowed) in attacks.items():
+        if section not in tests:
+            continue
         for name, indices, images in bim(look, pixels, labels, allowed):
             yield (section, name), list(images.cpu().numpy()), labels[indices].tolist()
 

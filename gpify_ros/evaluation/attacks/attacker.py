@@ -8,23 +8,23 @@ from torch.nn.functional import cross_entropy, logsigmoid
 
 from gpify_ros.confidence.paper import PaperGPify
 from gpify_ros.confidence.scorer import GPify
-from gpify_ros.confidence.scores import gpify
-from gpify_ros.evaluation.attacks.bim import Look
-from gpify_ros.model.model import Model
+from gpify_ros.confidence.scores import Scorer
+from gpify_ros.model.backbone import Backbone
+from gpify_ros.model.bim import Look
 
+BATCH = {"cpu": 8, "cuda": 64}
 MISCLASSIFIED, ACCEPTED = "misclassified", "accepted"
 SURE = {"softmax over 90%": 0.9, "softmax over 95%": 0.95, "softmax over 99%": 0.99}
 
 
 class Attacker:
-    def __init__(self, model: Model) -> None:
-        self._backbone = deepcopy(model.backbone).to(model.device)
-        self._scorer = deepcopy(model.scorer).to(model.device)
-        self._threshold = model.threshold
+    def __init__(self, backbone: Backbone, scorer: Scorer, device: torch.device) -> None:
+        self.backbone = deepcopy(backbone).to(device)
+        self._scorer = deepcopy(scorer).to(device)
 
     def fool_softmax(self, pixels: Tensor, labels: Tensor) -> Look:
         """The paper's attack, which knows nothing of the flow."""
-        logits, _ = self._scorer.logits_and_log_likelihood(self._backbone(pixels))
+        logits, _ = self._scorer.logits_and_log_likelihood(self.backbone(pixels))
         wrong, softmax = logits.argmax(-1) != labels, logits.softmax(-1).amax(-1)
         sure = {name: wrong & (softmax > level) for name, level in SURE.items()}
         return Look(cross_entropy(logits, labels, reduction="none"), {MISCLASSIFIED: wrong} | sure)
@@ -35,12 +35,16 @@ class Attacker:
 
     def fool_gpify(self, pixels: Tensor, labels: Tensor) -> Look:
         """Raises the best wrong class's softmax and `Pr` together, until the model accepts it."""
-        logits, log_likelihood = self._scorer.logits_and_log_likelihood(self._backbone(pixels))
-        best_wrong = logits.log_softmax(-1).scatter(1, labels[:, None], -torch.inf).amax(-1)
-        pr = self._scorer.in_distribution_probability(log_likelihood)
-        accepted = gpify(logits.softmax(-1), pr).amax(-1) >= self._threshold
+        features = self.backbone(pixels)
+        logits, log_likelihood = self._scorer.logits_and_log_likelihood(features)
+        # A class with no photos is never accepted, so it is no aim.
+        aims = logits.log_softmax(-1).masked_fill(~self._scorer.has_photos, -torch.inf)
+        best_wrong = aims.scatter(1, labels[:, None], -torch.inf).amax(-1)
+        grain = self._scorer.grain_of(pixels)
+        scores = self._scorer(features.detach(), grain=grain.detach())
+        log_likelihood = self._scorer.with_grain(log_likelihood, grain)
         objective = best_wrong + logsigmoid(self._log_odds(log_likelihood))
-        return Look(objective, {ACCEPTED: accepted & (logits.argmax(-1) != labels)})
+        return Look(objective, {ACCEPTED: scores.accepted & (scores.class_id != labels)})
 
     def _log_odds(self, log_likelihood: Tensor) -> Tensor:
         """Of `Pr`. The paper's is a staircase with no gradient, so a logistic curve stands in."""

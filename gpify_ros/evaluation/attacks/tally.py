@@ -41,8 +41,8 @@ class Tally:
     def add(
         self, images: Sequence[np.ndarray], labels: Sequence[int], model: Model, board: Scoreboard
     ) -> None:
-        """The images are already cut to the model's region."""
-        examined = threaded_map(model.examine_region, images, model.runtime.workers)
+        """The images are already cut to what the model judges."""
+        examined = threaded_map(model.examine_framed, images, model.runtime.workers)
         results, features = zip(*examined, strict=True)
         for name in FIELDS:
             self.columns[name] += [getattr(result, name) for result in results]

@@ -1,1 +1,1 @@
-"""Ways to compute `tail(backbone(resize(frame)))`. The maths is in those modules, not here."""
+"""Ways to compute `Whole(backbone, tail)(resize(frame))`. The maths is not here."""

@@ -6,15 +6,18 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from torch import nn
 
-from gpify_ros.errors import InputError
-from gpify_ros.model.backbone import Backbone
+from gpify_ros.errors import InputError, brief
+from gpify_ros.model.readout import Readout
 from gpify_ros.model.runtimes.cuda import CudaGraphRuntime
 from gpify_ros.model.runtimes.openvino import openvino_runtimes
 from gpify_ros.model.runtimes.plain import PlainRuntime
-from gpify_ros.model.runtimes.runtime import Runtime
+from gpify_ros.model.runtimes.runtime import Runtime, Wishes
 from gpify_ros.model.runtimes.second_look import SecondLook
+from gpify_ros.model.weights import Weights
+
+Fault = Callable[[Runtime], str | None]
+"""Runs a candidate, which also warms it up, and says what is wrong with it."""
 
 _log = logging.getLogger(__name__)
 # Emulated bfloat16 takes about 30 times as long as float32. A busy computer must not look like it.
@@ -22,49 +25,66 @@ _EMULATED = 8
 
 
 def choose_runtime(
-    backbone: Backbone,
-    tail: nn.Module,
+    weights: Weights,
+    tail: Readout | None,
     device: torch.device,
+    wishes: Wishes,
     *,
-    fault: Callable[[Runtime], str | None],
+    fault: Fault,
     close_call: Callable[[np.ndarray], bool] = lambda row: False,
-    reduced: bool = True,
-    fast: bool = True,
-    bulk: bool = False,
 ) -> Runtime:
-    """`fault` runs a candidate, which also warms it up, and says what is wrong with it.
-
-    Without `reduced`, a fast runtime keeps to float32.
-    """
-    seconds: list[float] = []
-
-    def agrees(runtime: Runtime, successor: str) -> bool:
-        start = time.perf_counter()
-        reason = fault(runtime)
-        seconds.append(time.perf_counter() - start)
-        if reason is None and seconds[-1] > _EMULATED * seconds[0]:
-            reason = "it is slower, so this processor seems only to emulate it"
-        if reason:
-            _log.warning("%s is not used, and %s takes over: %s.", runtime.name, successor, reason)
-        return reason is None
-
     try:
-        if fast and device.type == "cuda":
-            graph = CudaGraphRuntime(backbone, tail, device, reduced)
-            if agrees(graph, "the plain runtime"):
+        if wishes.fast and device.type == "cuda":
+            graph = CudaGraphRuntime(weights.backbone, tail, device, wishes.reduced)
+            if _passes(graph, fault(graph), "the plain runtime"):
                 return graph
-        elif fast:
-            exact, quick = openvino_runtimes(backbone, tail, bulk, reduced)
-            if agrees(exact, "the plain runtime"):
-                trusted = quick if quick and agrees(quick, exact.name) else None
-                return SecondLook(trusted, exact, close_call) if trusted else exact
+        elif wishes.fast:
+            exact, quick = openvino_runtimes(weights, tail, wishes)
+            reason, seconds = _timed(fault, exact)
+            if _passes(exact, reason, "the plain runtime"):
+                trusted = quick and _worth_using(quick, exact, fault, seconds)
+                return SecondLook(quick, exact, close_call) if quick and trusted else exact
+    except InputError:
+        raise
     except Exception as error:  # Whatever stops a fast runtime, the plain one can serve.
-        cause = " ".join(str(error).split())[:300]
-        _log.warning("The fast runtime failed, and the plain runtime takes over: %s.", cause)
-    runtime = PlainRuntime(backbone, tail, device)
+        _log.warning("The fast runtime failed, and the plain runtime takes over: %s.", brief(error))
+    runtime = PlainRuntime(weights.backbone, tail, device)
     if reason := fault(runtime):
         raise InputError(
             f"even the plain runtime does not reproduce the model's results here ({reason}): "
             "install the library versions that `gpify info` lists, or train it again"
         )
     return runtime
+
+
+def compiled_runtime(
+    weights: Weights, tail: Readout | None, device: torch.device, wishes: Wishes, fault: Fault
+) -> Runtime | None:
+    """The CUDA graph around kernels from `torch.compile`, which a Jetson may lack."""
+    try:
+        graph = CudaGraphRuntime(weights.backbone, tail, device, wishes.reduced, compiled=True)
+        return graph if _passes(graph, fault(graph), "the runtime in use") else None
+    except Exception as error:
+        _log.warning("torch.compile failed, and the runtime in use goes on: %s.", brief(error))
+        return None
+
+
+def _worth_using(quick: Runtime, exact: Runtime, fault: Fault, exact_seconds: float) -> bool:
+    """Float32 is as right, so giving way to it is no cause for a warning."""
+    reason, seconds = _timed(fault, quick)
+    if reason is None and seconds > _EMULATED * exact_seconds:
+        reason = "it is slower, so this processor seems only to emulate it"
+    return _passes(quick, reason, exact.name, logging.INFO)
+
+
+def _timed(fault: Fault, runtime: Runtime) -> tuple[str | None, float]:
+    start = time.perf_counter()
+    return fault(runtime), time.perf_counter() - start
+
+
+def _passes(
+    runtime: Runtime, reason: str | None, successor: str, level: int = logging.WARNING
+) -> bool:
+    if reason:
+        _log.log(level, "%s is not used, and %s takes over: %s.", runtime.name, successor, reason)
+    return reason is None

@@ -7,9 +7,11 @@ from copy import deepcopy
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gpify_ros.model.backbone import Backbone
+from gpify_ros.model.framing import resize
+from gpify_ros.model.readout import Readout, Whole
 from gpify_ros.model.runtimes.frame_sizes import FrameSizes
 
 _WARM_UP_RUNS = 3
@@ -19,17 +21,26 @@ _ONE_AT_A_TIME = threading.Lock()
 
 class CudaGraphRuntime:
     def __init__(
-        self, backbone: Backbone, tail: nn.Module, device: torch.device, reduced: bool
+        self,
+        backbone: Backbone,
+        tail: Readout | None,
+        device: torch.device,
+        reduced: bool,
+        compiled: bool = False,
     ) -> None:
-        self.name = "CUDA graph f16" if reduced else "CUDA graph f32"
+        self.name = f"CUDA graph {'f16' if reduced else 'f32'}{', compiled' * compiled}"
         # One thread runs the graph while the others decode.
         self.workers = min(8, os.cpu_count() or 1)
         self._device = device
         self._stream = torch.cuda.Stream(device)
-        step = frame_step(backbone, tail, device, torch.float16 if reduced else torch.float32)
-        torch.cuda.synchronize(device)
-        with _ONE_AT_A_TIME, torch.cuda.device(device):
-            self._sizes = FrameSizes(backbone, lambda shape: _Graph(step, shape, self._stream))
+        dtype = torch.float16 if reduced else torch.float32
+        with torch.cuda.device(device):
+            step = frame_step(backbone, tail, device, dtype, compiled)
+            self._stream.wait_stream(torch.cuda.current_stream())
+            with _ONE_AT_A_TIME:
+                self._sizes = FrameSizes(
+                    backbone.preprocessing.size, lambda shape: _Graph(step, shape, self._stream)
+                )
 
     def __call__(self, rgb: np.ndarray) -> np.ndarray:
         with _ONE_AT_A_TIME, torch.cuda.device(self._device):
@@ -37,12 +48,29 @@ class CudaGraphRuntime:
 
 
 def frame_step(
-    backbone: Backbone, tail: nn.Module, device: torch.device, dtype: torch.dtype
+    backbone: Backbone,
+    tail: Readout | None,
+    device: torch.device,
+    dtype: torch.dtype,
+    compiled: bool,
 ) -> Callable[[Tensor], Tensor]:
     """A frame on `device` to its row. Only the network takes `dtype`: a density needs float32."""
-    backbone, tail = deepcopy(backbone).to(device), deepcopy(tail).to(device)
+    backbone = deepcopy(backbone).to(device)
     backbone.network.to(dtype, memory_format=torch.channels_last)
-    return lambda frame: tail(backbone(backbone.resize(frame)))[0]
+    size = backbone.preprocessing.size
+    network: Callable[[Tensor], Tensor] = Whole(backbone, deepcopy(tail)).to(device)
+    if compiled:
+        # The resize stays outside, so one compilation serves every size of frame.
+        network = torch.compile(network, dynamic=False)
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def step(frame: Tensor) -> Tensor:
+        return network(resize(frame, size).float().round().contiguous()[None])[0]
+
+    # Compiling happens on first use, and must not hold up frames behind the lock.
+    step(torch.zeros(size, size, 3, device=device))
+    return step
 
 
 class _Graph:

@@ -5,9 +5,8 @@ from collections import deque
 from collections.abc import Callable
 
 import numpy as np
-import torch
 
-from gpify_ros.model.backbone import Backbone
+from gpify_ros.model.framing import squared
 
 Graph = Callable[[np.ndarray], np.ndarray]
 
@@ -26,10 +25,9 @@ class FrameSizes:
     photos, is resized on the CPU and goes through the graph for the network's own size.
     """
 
-    def __init__(self, backbone: Backbone, capture: Callable[[tuple[int, ...]], Graph]) -> None:
-        self._resize = backbone.resize
+    def __init__(self, size: int, capture: Callable[[tuple[int, ...]], Graph]) -> None:
         self._capture = capture
-        self._native_shape = (backbone.preprocessing.size, backbone.preprocessing.size, 3)
+        self._native_shape = (size, size, 3)
         self._native = capture(self._native_shape)
         self._graphs: dict[tuple[int, ...], Graph] = {}
         self._recent: deque[tuple[int, ...]] = deque(maxlen=STEADY_FRAMES)
@@ -50,4 +48,4 @@ class FrameSizes:
         return self._graphs.get(shape, self._through_native)(rgb)
 
     def _through_native(self, rgb: np.ndarray) -> np.ndarray:
-        return self._native(self._resize(torch.from_numpy(rgb))[0].numpy())
+        return self._native(squared(rgb, self._native_shape[0]))

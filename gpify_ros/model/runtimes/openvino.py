@@ -1,5 +1,6 @@
 """The CPU runtime: OpenVINO, in bfloat16 or float16 where the processor has it."""
 
+import hashlib
 import logging
 import sys
 import warnings
@@ -10,31 +11,45 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gpify_ros.model.backbone import Backbone
+from gpify_ros.model.framing import squared
+from gpify_ros.model.readout import Readout
+from gpify_ros.model.runtimes.graph_cache import cached_graph
+from gpify_ros.model.runtimes.runtime import Wishes
+from gpify_ros.model.weights import Weights, serialised
 
 _log = logging.getLogger(__name__)
 _FLOAT32 = {"INFERENCE_PRECISION_HINT": "f32"}
 
 
 def openvino_runtimes(
-    backbone: Backbone, tail: nn.Module, bulk: bool, reduced: bool
+    weights: Weights, tail: Readout | None, wishes: Wishes
 ) -> tuple["OpenVinoRuntime", "OpenVinoRuntime | None"]:
     """One in float32, and one in reduced precision if that is wanted and the CPU has it.
 
     The tail is a graph of its own, because a density needs float32 whatever the backbone has.
     """
     openvino = _import_openvino()
-    core = openvino.Core()
-    size = backbone.preprocessing.size
-    network = _convert(openvino, backbone, torch.zeros(1, size, size, 3, dtype=torch.uint8))
-    hint = {"PERFORMANCE_HINT": "THROUGHPUT" if bulk else "LATENCY"}
-    scores = _convert(openvino, tail, torch.ones(*network.output().shape))
-    scores = core.compile_model(scores, "CPU", hint | _FLOAT32)
-    exact = OpenVinoRuntime(backbone, core.compile_model(network, "CPU", hint | _FLOAT32), scores)
-    if not reduced or core.get_property("CPU", "INFERENCE_PRECISION_HINT") == openvino.Type.f32:
+    core, size = openvino.Core(), weights.preprocessing.size
+    pixels = torch.zeros(1, size, size, 3, dtype=torch.uint8)
+    network = cached_graph(
+        openvino, weights.identity, lambda: _convert(openvino, weights.backbone, pixels)
+    )
+    hint: dict[str, object] = {"PERFORMANCE_HINT": "THROUGHPUT" if wishes.bulk else "LATENCY"}
+    if wishes.threads:
+        # Pinned threads would all crowd the first cores, whatever else runs there.
+        hint |= {"INFERENCE_NUM_THREADS": wishes.threads, "ENABLE_CPU_PINNING": False}
+    scores = None
+    if tail is not None:
+        features = torch.ones(*network.output().shape)
+        identity = f"{hashlib.sha256(serialised(tail.state_dict())).hexdigest()} {tail} {size}"
+        graph = cached_graph(openvino, identity, lambda: _convert(openvino, tail, features, pixels))
+        scores = core.compile_model(graph, "CPU", hint | _FLOAT32)
+    exact = OpenVinoRuntime(size, core.compile_model(network, "CPU", hint | _FLOAT32), scores)
+    float32_only = core.get_property("CPU", "INFERENCE_PRECISION_HINT") == openvino.Type.f32
+    if float32_only or not wishes.reduced:
         return exact, None
     try:
-        return exact, OpenVinoRuntime(backbone, core.compile_model(network, "CPU", hint), scores)
+        return exact, OpenVinoRuntime(size, core.compile_model(network, "CPU", hint), scores)
     except RuntimeError as error:
         cause = str(error).strip().rpartition("\n")[2]
         _log.warning("OpenVINO cannot use reduced precision here, and keeps to float32: %s", cause)
@@ -42,19 +57,22 @@ def openvino_runtimes(
 
 
 class OpenVinoRuntime:
-    def __init__(self, backbone: Backbone, network: Any, scores: Any) -> None:
+    def __init__(self, size: int, network: Any, scores: Any) -> None:
         self.name = f"OpenVINO {network.get_property('INFERENCE_PRECISION_HINT').get_type_name()}"
         self.workers: int = network.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
-        self._resize = backbone.resize
+        self._size = size
         self._idle: SimpleQueue[tuple[Any, Any]] = SimpleQueue()
         for _ in range(self.workers):
-            self._idle.put((network.create_infer_request(), scores.create_infer_request()))
+            self._idle.put(
+                (network.create_infer_request(), scores and scores.create_infer_request())
+            )
 
     def __call__(self, rgb: np.ndarray) -> np.ndarray:
-        pixels = self._resize(torch.from_numpy(rgb)).contiguous().numpy()
+        pixels = squared(rgb, self._size)[None]
         network, scores = requests = self._idle.get()
         try:
-            return np.asarray(scores.infer([network.infer([pixels])[0]])[0][0])
+            features = network.infer([pixels])[0]
+            return np.asarray((scores.infer([features, pixels])[0] if scores else features)[0])
         finally:
             self._idle.put(requests)
 
@@ -68,8 +86,9 @@ def _import_openvino() -> Any:
     return openvino
 
 
-def _convert(openvino: Any, module: nn.Module, example: Tensor) -> Any:
+def _convert(openvino: Any, module: nn.Module, *examples: Tensor) -> Any:
     with warnings.catch_warnings(), torch.no_grad():
         # The tracer warns that shapes become constants, which is intended.
         warnings.simplefilter("ignore")
-        return openvino.convert_model(module, example_input=example, input=[list(example.shape)])
+        shapes = [list(example.shape) for example in examples]
+        return openvino.convert_model(module, example_input=examples, input=shapes)

@@ -1,0 +1,1 @@
+"""Trains a backbone and its head by gradient descent. See docs/networks.md."""

@@ -1,0 +1,67 @@
+"""This process's place among those that `torchrun` started."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+
+from gpify_ros.errors import InputError
+from gpify_ros.model.devices import choose_device
+
+Value = TypeVar("Value")
+# The others wait while the first looks at every photo.
+_PATIENCE = timedelta(hours=12)
+
+
+@dataclass(frozen=True)
+class Ranks:
+    device: torch.device
+    rank: int = 0
+    count: int = 1
+    here: int = 1
+    """How many run on this machine."""
+
+    @property
+    def first(self) -> bool:
+        return self.rank == 0
+
+    def from_first(self, work: Callable[[], Value]) -> Value:
+        """Only the first process does it. All get its outcome, or its complaint."""
+        if self.count == 1:
+            return work()
+        box: list[Any] = [None]
+        if self.first:
+            try:
+                box[0] = work()
+            except InputError as error:
+                box[0] = error
+        distributed.broadcast_object_list(box, device=torch.device("cpu"))
+        if isinstance(box[0], InputError):
+            raise box[0]
+        outcome: Value = box[0]
+        return outcome
+
+
+@contextmanager
+def joined_ranks(setting: str) -> Iterator[Ranks]:
+    count = int(os.environ.get("WORLD_SIZE", 1)) if "MASTER_ADDR" in os.environ else 1
+    device, _ = choose_device(setting)
+    if count == 1:
+        yield Ranks(device)
+        return
+    here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    if device.type == "cuda":
+        if here > 1:
+            device, _ = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
+        torch.cuda.set_device(device)
+    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+    distributed.init_process_group(backend, timeout=_PATIENCE)
+    try:
+        yield Ranks(device, distributed.get_rank(), count, here)
+    finally:
+        distributed.destroy_process_group()

@@ -1,0 +1,1 @@
+"""Reads a classifier that a user already has."""
