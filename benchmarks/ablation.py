@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -39,7 +40,7 @@ DEFAULT, SOFTMAX = "The default recipe", "No `Pr`: softmax alone"
 def one_concentration() -> AbstractContextManager[object]:
     fit = density.ClassMixture.fit
 
-    def levelled(base: density.ClassMixture, *arguments: Tensor) -> None:
+    def levelled(base: density.ClassMixture, *arguments: Any) -> None:
         fit(base, *arguments)
         base.concentrations.fill_(base.concentrations.median())
 

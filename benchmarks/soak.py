@@ -6,19 +6,17 @@ The camera uses config/fastdds.xml, and must be faster than the model. The times
 transport come from the node's own diagnostics. It gives up after twenty minutes.
 """
 
-import os
 import subprocess
 import sys
 import time
 from collections import defaultdict
 from itertools import cycle, product
-from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
-import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
+from live_nodes import resident_mb, running_nodes
 from rclpy.executors import SingleThreadedExecutor
 from sensor_msgs.msg import Image
 
@@ -26,7 +24,6 @@ from gpify_ros.demo.ground import plan_drive
 from gpify_ros.msg import ClassificationConfidence
 from gpify_ros.nodes.clocks import nanoseconds, now
 from gpify_ros.nodes.frames import image_message
-from gpify_ros.nodes.isolation import isolate, private_namespace
 
 SIZES = ((320, 240), (642, 480), (800, 600), (1280, 720))
 ENCODINGS = {"rgb8": 3, "bgra8": 4, "mono16": 2, "bayer_rggb8": 1, "yuv422_yuy2": 2}
@@ -41,11 +38,6 @@ def mixed_frames() -> list[Image]:
         frames.append(image_message(np.dstack([grey] * ENCODINGS[encoding]), encoding))
     frames.append(image_message(np.zeros((240, 320), np.uint16), "16UC1"))
     return [frames[index] for index in np.random.default_rng(0).permutation(len(frames))]
-
-
-def resident_mb(process: int) -> float:
-    pages = int(Path(f"/proc/{process}/statm").read_text().split()[1])
-    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
 def flood(node: Any, processes: list[subprocess.Popen[bytes]], verdicts: int, hz: float) -> None:
@@ -90,20 +82,8 @@ def flood(node: Any, processes: list[subprocess.Popen[bytes]], verdicts: int, hz
 
 
 def main(model: str, verdicts: str = "20000", hz: str = "120") -> None:
-    isolate()
-    namespace = private_namespace()
-    arguments = ["--ros-args", "-r", f"__ns:={namespace}"]
-    commands = (["gpify-node", *arguments, "-p", f"model:={model}"], ["gpify-gate", *arguments])
-    processes = [subprocess.Popen(command) for command in commands]
-    try:
-        profile = Path(__file__).parents[1] / "config/fastdds.xml"
-        os.environ["FASTRTPS_DEFAULT_PROFILES_FILE"] = str(profile)
-        rclpy.init(args=[])
-        flood(rclpy.create_node("camera", namespace=namespace), processes, int(verdicts), float(hz))
-    finally:
-        for process in processes:
-            process.terminate()
-            process.wait()
+    with running_nodes(model) as (node, processes):
+        flood(node, processes, int(verdicts), float(hz))
 
 
 if __name__ == "__main__":

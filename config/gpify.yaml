@@ -27,6 +27,9 @@
     # The most frames to judge in a second. 0 is no limit. It can change at run time.
     max_rate: 0.0
 
+    # The most CPU cores to judge a frame with. 0 takes them all.
+    threads: 0
+
     # A folder for declined frames, at most one a second. Saving stops while it is full.
     save_declined: ""
     save_limit_mb: 500.0

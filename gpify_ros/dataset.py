@@ -149,7 +149,7 @@ def class_folders(folder: Path) -> list[Path]:
 
 def _digest(path: Path) -> bytes | BadImageError:
     try:
-        read_photo(path, draft=True)
+        read_photo(path, enough=1)
     except BadImageError as error:
         return error
     return hashlib.sha256(path.read_bytes()).digest()[:DIGEST_BYTES]

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from gpify_ros.errors import InputError
 
 ANY_LABEL = "*"
+DEVICE = r"auto|cpu|cuda(?::(\d{1,3}))?"
 
 
 class Settings(BaseModel):
@@ -20,7 +21,7 @@ class Settings(BaseModel):
 class ClassifierSettings(Settings):
     model: str = ""
     """The model folder that `gpify train` wrote."""
-    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    device: str = Field(default="auto", pattern=f"^(?:{DEVICE})$")
     """auto, cpu, cuda or cuda:N."""
     image_transport: Literal["raw", "compressed"] = "raw"
     """raw, or compressed for the topic `image` plus /compressed."""
@@ -30,6 +31,8 @@ class ClassifierSettings(Settings):
     """Replaces the model's threshold. 0 keeps the model's own, and 2 accepts nothing."""
     max_rate: float = Field(default=0.0, ge=0, strict=True)
     """The most frames to judge in a second. 0 is no limit."""
+    threads: int = Field(default=0, ge=0, le=1024, strict=True)
+    """The most CPU cores to judge a frame with. 0 takes them all."""
     save_declined: str = ""
     """A folder for declined frames, at most one a second. Empty saves none."""
     save_limit_mb: float = Field(default=500.0, gt=0, strict=True)

@@ -16,6 +16,7 @@ OVERRIDES: dict[str, tuple[type | None, str]] = {
     "autostart": (bool, "false waits for a lifecycle manager."),
     "threshold": (float, "Replaces the model's threshold."),
     "max_rate": (float, "The most frames to judge in a second."),
+    "threads": (int, "The most CPU cores to judge a frame with."),
     "save_declined": (str, "A folder for declined frames."),
     "allowed_labels": (None, "The labels that may open the gate, such as [grass,gravel]."),
     "timeout": (float, "The gate locks when its newest accepted frame is this many seconds old."),

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from gpify_ros.bags.bag import Bag
-from gpify_ros.bags.frame import DECODERS
+from gpify_ros.bags.frame import IMAGE_KINDS
 from gpify_ros.errors import InputError
 from gpify_ros.images.pixels import BadImageError, DepthImageError
 
@@ -12,7 +12,9 @@ _LISTED = 30
 
 def choose_camera(bag: Bag, wanted: str | None) -> str:
     """The wanted topic, or else the only one that is a camera. Depth is not."""
-    images = [name for name, topic in bag.topics.items() if topic.kind in DECODERS and topic.count]
+    images = [
+        name for name, topic in bag.topics.items() if topic.kind in IMAGE_KINDS and topic.count
+    ]
     if not images:
         topics = [f"{name} ({topic.kind})" for name, topic in bag.topics.items() if topic.count]
         raise InputError(f"{bag.path} has no camera frames. Its topics: {_listed(topics)}")

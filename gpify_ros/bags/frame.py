@@ -9,13 +9,10 @@ import zstandard
 from rosbags.typesys import Stores, get_typestore
 
 from gpify_ros.bags.storage import Topic
-from gpify_ros.images.messages import decode_compressed, decode_raw
+from gpify_ros.images.messages import decode_message
 from gpify_ros.images.pixels import BadImageError
 
-DECODERS: dict[str, Any] = {
-    "sensor_msgs/msg/Image": decode_raw,
-    "sensor_msgs/msg/CompressedImage": decode_compressed,
-}
+IMAGE_KINDS = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 MAX_MESSAGE_BYTES = 2**30
 
 
@@ -54,10 +51,10 @@ class Frame:
     def frame_id(self) -> str:
         return str(self._message.header.frame_id) if self._message else ""
 
-    def picture(self) -> np.ndarray:
+    def picture(self, enough: int | None = None) -> np.ndarray:
         if self._message is None:
             raise BadImageError("the message cannot be deserialised")
-        return np.asarray(DECODERS[self.topic.kind](self._message))
+        return decode_message(self._message, enough)
 
 
 _types = cache(get_typestore)

@@ -13,6 +13,7 @@ def bench(
     model_folder: ModelFolder,
     size: Annotated[str, typer.Option(help="The frame's WIDTHxHEIGHT.")] = "1280x720",
     frames: Annotated[int, typer.Option(min=1, help="How many frames to time.")] = 100,
+    threads: Annotated[int, typer.Option(min=0, help="The most cores. 0 takes them all.")] = 0,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -25,7 +26,7 @@ def bench(
     from gpify_ros.evaluation.speed import gate_timeout, time_frames
     from gpify_ros.model.model import Model
 
-    model = Model.load(model_folder, device)
+    model = Model.load(model_folder, device, threads=threads)
     model.compile()
     ours, plain = time_frames(model, width, height, frames)
     speedup = plain.median_ms / ours.median_ms

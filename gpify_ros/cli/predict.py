@@ -35,7 +35,7 @@ def predict(
 
     def judge(photo: Path) -> tuple[Result, BadImageError | None]:
         try:
-            return model(read_photo(photo)), None
+            return model(read_photo(photo, model.manifest.preprocessing.enough)), None
         except BadImageError as error:
             return model.failure(Status.BAD_IMAGE), error
 

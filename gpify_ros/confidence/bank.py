@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from gpify_ros.confidence.evidence import MIN_PER_CLASS
+from gpify_ros.confidence.folds import by_turns
 from gpify_ros.confidence.linear_head import origin
 
 # As many as the paper fits its flow on.
@@ -27,11 +27,7 @@ class Bank:
         features: Tensor, logits: Tensor, labels: Tensor, seed: int, head: nn.Linear | None = None
     ) -> "Bank":
         """All the photos, or else `PHOTOS` of them, with each class taking its turn."""
-        order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
-        ranked, by_class = labels[order].sort(stable=True)
-        turn = torch.arange(len(labels)) - torch.searchsorted(ranked, ranked)
-        size = max(PHOTOS, MIN_PER_CLASS * logits.shape[1])
-        kept = order[by_class][turn.argsort(stable=True)[:size]].sort().values
+        kept = by_turns(labels, PHOTOS, seed).nonzero()[:, 0]
         zero = torch.zeros(features.shape[1]) if head is None else origin(head)
         return Bank(features[kept], logits[kept], labels[kept], zero)
 

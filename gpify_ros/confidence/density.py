@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, softplus
 
 from gpify_ros.confidence.flow import Flow
-from gpify_ros.confidence.whitening import class_means
+from gpify_ros.confidence.whitening import Chunks, class_means
 
 # These are part of model format 1: a stored model scores differently if they change.
 COUPLINGS = 2
@@ -52,9 +52,9 @@ class ClassMixture(nn.Module):
     def cosines(self, u: Tensor) -> Tensor:
         return nn.functional.linear(normalize(u, dim=-1), self.directions)
 
-    def fit(self, u: Tensor, labels: Tensor, held_out_log_radii: Tensor) -> None:
+    def fit(self, chunks: Chunks, held_out_log_radii: Tensor) -> None:
         """Whitening shrinks the rows that it was fitted on, so the radius comes from others."""
-        means = class_means(normalize(u), labels, len(self.directions))
+        means, _ = class_means(((normalize(u), y) for u, y in chunks), len(self.directions))
         self.directions = normalize(means)
         # The length of a mean of unit vectors is their mean cosine to it.
         self.concentrations = CONCENTRATION / means.norm(dim=-1).clamp(min=0.05)

@@ -1,5 +1,6 @@
 """The labelled features that a scorer is fitted on."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 
 from gpify_ros.confidence.evidence import MIN_PER_CLASS
 from gpify_ros.errors import InputError
+
+_ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -70,10 +73,11 @@ class Examples:
             groups = torch.tensor(np.unique(_array(groups), return_inverse=True)[1])
         return Examples(features[:, None], torch.tensor(labels).long(), classes, logits, groups)
 
-    def views(self, chosen: Tensor) -> tuple[Tensor, Tensor]:
-        """Every view of the chosen photos as a row, and the label of each row."""
-        labels = self.labels[chosen].repeat_interleave(self.features.shape[1])
-        return self.features[chosen].flatten(0, 1), labels
+    def views(self, chosen: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Every view of the chosen photos as a row, with its label, some thousands at a time."""
+        views = self.features.shape[1]
+        for photos in chosen.nonzero()[:, 0].split(_ROWS_AT_ONCE // views):
+            yield self.features[photos].flatten(0, 1), self.labels[photos].repeat_interleave(views)
 
 
 def _array(values: Any) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from gpify_ros.confidence.scorer import GPify
 
 BATCH = 128
 LEARNING_RATE = 1e-4
+_POOL = 10_000
 
 
 @contextmanager
@@ -23,22 +25,26 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 class Fit:
-    """A scorer in the making. Its couplings stay the identity until `train_flow`."""
+    """A scorer in the making. Its couplings stay the identity until `train_flow`.
+
+    It never copies more than a few thousand rows of the features.
+    """
 
     def __init__(self, examples: Examples, chosen: Tensor, seed: int) -> None:
-        features, self._labels = examples.views(chosen)
+        self._features, self._photos = examples.features, chosen.nonzero()[:, 0]
+        self._chunks = partial(examples.views, chosen)
         self._random = torch.Generator().manual_seed(seed)
         with seeded(seed):
             self.scorer = GPify(examples.parts, examples.classes).requires_grad_(False)
-        self.scorer.has_photos[self._labels] = True
-        self.scorer.whitening.fit(features, self._labels)
-        self._whitened = self.scorer.whitening(features)
+        self.scorer.has_photos[examples.labels[chosen]] = True
+        self.scorer.whitening.fit(self._chunks, examples.classes)
 
     def log_radii(self, features: Tensor) -> Tensor:
         return log_radius(self.scorer.whitening(features))
 
     def fit_base(self, held_out_log_radii: Tensor) -> None:
-        self.scorer.density.base.fit(self._whitened, self._labels, held_out_log_radii)
+        whitened = ((self.scorer.whitening(rows), labels) for rows, labels in self._chunks())
+        self.scorer.density.base.fit(whitened, held_out_log_radii)
 
     def train_flow(self, stops: tuple[int, ...], unknown: Tensor) -> Iterator[None]:
         """Maximise the likelihood, and pause after each of these numbers of steps.
@@ -46,14 +52,17 @@ class Fit:
         `unknown` is `(photos, views, dim)`, and may be empty. Their likelihood is pushed down, but
         only to where the least familiar tenth of them began.
         """
-        density = self.scorer.density
+        density, views = self.scorer.density, self._features.shape[1]
+        count = len(self._photos) * views
+        pool = torch.linspace(0, count - 1, min(count, _POOL), dtype=torch.float64).round().long()
+        known = self.scorer.whitening(self._features[self._photos[pool // views], pool % views])
         against = self.scorer.whitening(unknown.flatten(0, 1))
         floor = density(against).quantile(0.1) if len(against) else None
         optimiser = torch.optim.Adam(density.parameters(), LEARNING_RATE)
         for start, stop in zip((0, *stops), stops, strict=False):
             density.requires_grad_(True)
             for _ in range(stop - start):
-                loss = -density(self._batch(self._whitened)).mean()
+                loss = -density(self._batch(known)).mean()
                 if floor is not None:
                     loss = loss + density(self._batch(against)).clamp(min=floor).mean()
                 optimiser.zero_grad()

@@ -10,13 +10,23 @@ from sklearn.model_selection import StratifiedGroupKFold
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from gpify_ros.confidence.evidence import FOLDS
+from gpify_ros.confidence.evidence import FOLDS, MIN_PER_CLASS
 from gpify_ros.confidence.examples import Examples
 
 # Photos look alike within this share of the mean cosine distance between any two photos.
 LOOK_ALIKE = 0.45
 MIN_CLUSTERS, MAX_CLUSTERS = 3, 25
 _SAMPLE = 500
+
+
+def by_turns(labels: Tensor, count: int, seed: int) -> Tensor:
+    """Marks all the photos, or else about `count`, with each class taking its turn."""
+    order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
+    ranked, by_class = labels[order].sort(stable=True)
+    turn = torch.arange(len(labels)) - torch.searchsorted(ranked, ranked)
+    size = max(count, int((turn < MIN_PER_CLASS).sum()))
+    chosen = order[by_class][turn.argsort(stable=True)[:size]]
+    return torch.zeros(len(labels), dtype=torch.bool).index_fill(0, chosen, True)
 
 
 def fold_numbers(examples: Examples, seed: int) -> Tensor:
@@ -49,12 +59,13 @@ def look_alike_groups(examples: Examples, seed: int) -> np.ndarray:
     """The user's groups. A class that has none, or only one, is clustered by appearance."""
     labels = examples.labels.numpy()
     groups = np.zeros_like(labels) if examples.groups is None else examples.groups.numpy().copy()
-    appearance = _appearance(examples.features, examples.parts)
-    reach = LOOK_ALIKE * max(0.0, 1 - float(np.square(appearance.mean(0)).sum()))
+    total = sum(_appearance(some, examples.parts).sum(0) for some in examples.features.split(4096))
+    reach = LOOK_ALIKE * max(0.0, 1 - float(np.square(total / len(labels)).sum()))
     for label in np.unique(labels):
         members = labels == label
         if len(np.unique(groups[members])) == 1:
-            groups[members] = groups.max() + 1 + _clusters(appearance[members], reach, seed)
+            appearance = _appearance(examples.features[members, :1], examples.parts)
+            groups[members] = groups.max() + 1 + _clusters(appearance, reach, seed)
     return groups
 
 

@@ -10,8 +10,11 @@ from torch import Tensor
 from gpify_ros.confidence.density import log_radius
 from gpify_ros.confidence.examples import Examples
 from gpify_ros.confidence.fitting import Fit
-from gpify_ros.confidence.folds import fold_numbers, unknown_fold_numbers
+from gpify_ros.confidence.folds import by_turns, fold_numbers, unknown_fold_numbers
 from gpify_ros.confidence.stand_ins import between_classes
+
+# More would hardly sharpen the estimates, and their logits would fill the memory.
+MAX_SCORED = 20_000
 
 
 @dataclass(frozen=True)
@@ -52,16 +55,19 @@ def cross_validate(
     unknown_logits = None if examples.head is None else examples.head(examples.final(unknown))
     moved, hiding = _between_two_classes(examples, seed), _classes_to_hide(examples, seed)
 
-    scored, hidden_sets = [], []
+    sample, scored, hidden_sets = by_turns(examples.labels, MAX_SCORED, seed), [], []
     for turn, fold in enumerate(numbers):
-        held, held_unknown = folds == fold, unknown_folds % len(numbers) == turn
+        fitted, held = folds != fold, (folds == fold) & sample
+        held_unknown = unknown_folds % len(numbers) == turn
         score = partial(_score, examples, against=unknown[~held_unknown], stops=stops, seed=seed)
         sets = [_Rows(held, features, logits), _Rows(held_unknown, unknown[:, 0], unknown_logits)]
-        scored.append(score(~held, held, sets + [_Rows(held, *rows) for rows in moved]))
+        scored.append(score(fitted, held, sets + [_Rows(held, *rows) for rows in moved]))
         if len(hidden := hiding[turn :: len(numbers)]):
             gone = torch.isin(examples.labels, hidden)
             lacking = None if logits is None else logits.index_fill(1, hidden, -torch.inf)
-            hidden_sets += score(~held & ~gone, held & ~gone, [_Rows(gone, features, lacking)])
+            hidden_sets += score(
+                fitted & ~gone, held & ~gone, [_Rows(gone & sample, features, lacking)]
+            )
         report((turn + 1) / len(numbers))
     known, real, *between = map(HeldOut.joined, zip(*scored, strict=True))
     return known, hidden_sets + between + [real] * bool(len(unknown))

@@ -1,5 +1,6 @@
 """Fits the paper's recipe (GPify, sections 5.2 and 5.3). See docs/method.md."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -14,6 +15,7 @@ from gpify_ros.confidence.fitting import seeded
 from gpify_ros.confidence.folds import fold_numbers
 from gpify_ros.confidence.linear_head import fit_linear_head
 from gpify_ros.confidence.paper import SAMPLES, PaperGPify, share_no_likelier
+from gpify_ros.confidence.replayed import ReplayedStep
 from gpify_ros.confidence.scores import gpify
 from gpify_ros.confidence.stand_ins import between_classes
 from gpify_ros.confidence.threshold import estimate_threshold
@@ -120,17 +122,23 @@ def fit_flow(
 def _maximise_likelihood(
     scorer: PaperGPify, features: Tensor, report: Callable[[float], None]
 ) -> None:
+    on_gpu, rate = features.is_cuda, features.new_tensor(LEARNING_RATE)
     optimiser = torch.optim.Adam(
         scorer.flow.parameters(),
-        LEARNING_RATE,
+        rate,  # A tensor, so that a CUDA graph follows the schedule.
         weight_decay=WEIGHT_DECAY,
-        fused=features.is_cuda or torch.__version__ >= "2.4",
+        fused=on_gpu or torch.__version__ >= "2.4",
+        capturable=on_gpu,
     )
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, EPOCHS)
+
+    def descend(batch: Tensor) -> None:
+        optimiser.zero_grad()
+        scorer.log_likelihood(batch).mean().neg().backward()
+        optimiser.step()
+
+    step = ReplayedStep(descend, features.device) if on_gpu else descend
     for epoch in range(EPOCHS):
-        for rows in torch.randperm(len(features)).split(BATCH):
-            optimiser.zero_grad()
-            scorer.log_likelihood(features[rows]).mean().neg().backward()
-            optimiser.step()
-        schedule.step()
+        rate.fill_(LEARNING_RATE * (1 + math.cos(math.pi * epoch / EPOCHS)) / 2)
+        for batch in features[torch.randperm(len(features))].split(BATCH):
+            step(batch)
         report((epoch + 1) / EPOCHS)

@@ -45,15 +45,16 @@ def fit_default(
     scorer.head = examples.head
     scorer.pr_slope.fill_(maps[stop].slope)
     scorer.pr_intercept.fill_(maps[stop].intercept)
+    labels = examples.labels[known.photos]
     if examples.logits is None:
-        scorer.logit_scale.fill_(fit_logit_scale(known.logits, examples.labels))
+        scorer.logit_scale.fill_(fit_logit_scale(known.logits, labels))
 
     def confidence(rows: HeldOut) -> np.ndarray:
         pr = scorer.in_distribution_probability(rows.log_likelihoods[:, stop])
         softmax = (scorer.logit_scale * rows.logits).softmax(-1)
         return (gpify(softmax, pr).amax(-1) * scorer.has_photos[softmax.argmax(-1)]).numpy()
 
-    right = known.logits.argmax(-1) == examples.labels
+    right = known.logits.argmax(-1) == labels
     scorer.threshold, evidence = estimate_threshold(
         confidence(known),
         right.numpy(),
@@ -64,8 +65,11 @@ def fit_default(
     )
     pr = scorer.in_distribution_probability(known.log_likelihoods[:, stop])
     scorer.evidence = evidence.with_pr(pr.tolist())
-    final, logits = examples.final(examples.features), scorer.logit_scale * known.logits
-    return scorer, Bank.sampled(final, logits, examples.labels, seed, examples.head)
+    final, logits = (
+        examples.final(examples.features)[known.photos],
+        scorer.logit_scale * known.logits,
+    )
+    return scorer, Bank.sampled(final, logits, labels, seed, examples.head)
 
 
 def _pr_map(known: HeldOut, unknowns: list[HeldOut], column: int) -> Logistic:

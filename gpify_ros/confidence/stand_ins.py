@@ -9,7 +9,7 @@ from gpify_ros.confidence.whitening import class_means
 def towards_next_class(rows: Tensor, labels: Tensor) -> Tensor:
     """For each class, the step from its mean to that of the next class that has rows."""
     present = labels.unique()
-    steps = class_means(rows, labels, int(present[-1]) + 1)
+    steps, _ = class_means([(rows, labels)], int(present[-1]) + 1)
     steps[present] = steps[present].roll(1, dims=0) - steps[present]
     return steps
 

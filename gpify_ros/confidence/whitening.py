@@ -1,18 +1,26 @@
 """Moves features into a space where the variation within a class is the same in every direction."""
 
+from collections.abc import Callable, Iterable
+
 import torch
 from torch import Tensor, nn
 
 SHRINKAGE = 1.0
-_ROWS_AT_ONCE = 4096
 # Keeps a feature that never varied in training from being magnified without bound.
 _VARIANCE_FLOOR = 0.1
 
 
-def class_means(x: Tensor, labels: Tensor, classes: int) -> Tensor:
-    """The mean row of each class, and zeros for a class with no rows."""
-    sums = x.new_zeros(classes, x.shape[1]).index_add_(0, labels, x)
-    return sums / torch.bincount(labels, minlength=classes).clamp(min=1)[:, None]
+Chunks = Iterable[tuple[Tensor, Tensor]]
+"""Rows and their labels, some at a time."""
+
+
+def class_means(chunks: Chunks, classes: int) -> tuple[Tensor, Tensor]:
+    """The mean row and the number of rows of each class. A class with no rows gets zeros."""
+    sums, counts = torch.zeros(()), torch.zeros(classes, dtype=torch.long)
+    for rows, labels in chunks:
+        sums = sums + rows.new_zeros(classes, rows.shape[1]).index_add_(0, labels, rows)
+        counts += torch.bincount(labels, minlength=classes)
+    return sums / counts.clamp(min=1)[:, None], counts
 
 
 class Whitening(nn.Module):
@@ -40,18 +48,15 @@ class Whitening(nn.Module):
         directions = [part / length for part, length in zip(parts, lengths, strict=True)]
         return torch.cat([*directions, torch.cat(lengths, dim=-1).log()], dim=-1)
 
-    def fit(self, features: Tensor, labels: Tensor) -> None:
+    def fit(self, chunks: Callable[[], Chunks], classes: int) -> None:
         """Whiten by the within-class covariance, with its own diagonal added."""
-        x = self._polar(features)
-        means = class_means(x, labels, int(labels.max()) + 1)
+        means, counts = class_means(((self._polar(x), labels) for x, labels in chunks()), classes)
         covariance = torch.zeros_like(self.matrix, dtype=torch.float64)
-        for rows, row_labels in zip(
-            x.split(_ROWS_AT_ONCE), labels.split(_ROWS_AT_ONCE), strict=True
-        ):
-            residuals = rows - means[row_labels]
-            covariance += residuals.T @ residuals / len(x)
+        for rows, labels in chunks():
+            residuals = self._polar(rows) - means[labels]
+            covariance += residuals.T @ residuals / counts.sum()
         variances = covariance.diagonal()
         variances += SHRINKAGE * (variances + _VARIANCE_FLOOR * variances.mean()) + 1e-12
         root = torch.linalg.cholesky(covariance).float()
         inverse = torch.linalg.solve_triangular(root, torch.eye(len(root)), upper=False)
-        self.centre, self.matrix = means[labels.unique()].mean(0), inverse.contiguous()
+        self.centre, self.matrix = means[counts > 0].mean(0), inverse.contiguous()

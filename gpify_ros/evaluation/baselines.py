@@ -86,7 +86,7 @@ def _mahalanobis(units: Tensor, labels: Tensor) -> Callable[[Tensor], Tensor]:
 
     The covariance is Ledoit and Wolf's, because there may be fewer photos than dimensions.
     """
-    means = class_means(units, labels, int(labels.max()) + 1)
+    means, _ = class_means([(units, labels)], int(labels.max()) + 1)
     covariance = torch.tensor(ledoit_wolf((units - means[labels]).numpy(), assume_centered=True)[0])
     variances, axes = torch.linalg.eigh(covariance)
     whitening = axes / variances.clamp(min=1e-12).sqrt()

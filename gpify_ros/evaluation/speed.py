@@ -2,9 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from gpify_ros.model.model import Model
 from gpify_ros.model.runtimes.second_look import SecondLook
 
 _TURN = 20
-_SETTLING_FRAMES = 5
+_SETTLING_FRAMES, _SETTLING_SECONDS = 5, 0.1
 # A frame's way from a 10 Hz camera to the node, and the wait for the next one.
 CAMERA_SECONDS = 0.2
 
@@ -50,22 +51,28 @@ def plain_node(model: Model) -> Callable[[np.ndarray], list[float]]:
     return judge
 
 
-def time_frames(model: Model, width: int, height: int, frames: int) -> tuple[Timing, Timing]:
-    """The model's timing and the plain node's. They take turns, so a busy spell hits both."""
+def time_frames(model: Model, width: int, height: int, frames: int) -> list[Timing]:
+    """The model's timing and the plain node's."""
     check_size(width, height)
     pictures = np.random.default_rng(0).integers(0, 256, (5, height, width, 3), np.uint8)
-    contenders: tuple[Callable[[np.ndarray], object], ...] = (model, plain_node(model))
-    times: tuple[list[float], list[float]] = ([], [])
+    return time_in_turns([model, plain_node(model)], list(pictures), frames)
+
+
+def time_in_turns(
+    contenders: Sequence[Callable[[Any], object]], inputs: Sequence[Any], frames: int
+) -> list[Timing]:
+    """They take turns, so a busy spell hits all."""
+    times: list[list[float]] = [[] for _ in contenders]
     for done in range(0, frames, _TURN):
         for judge, taken in zip(contenders, times, strict=True):
-            # The other's threads spin for a while after its turn, so the first frames do not count.
+            # The last one's threads spin for a while after its turn.
+            time.sleep(_SETTLING_SECONDS)
             for index in range(-_SETTLING_FRAMES, min(_TURN, frames - done)):
                 start = time.perf_counter()
-                judge(pictures[index % len(pictures)])
+                judge(inputs[(done + index) % len(inputs)])
                 if index >= 0:
                     taken.append(1000 * (time.perf_counter() - start))
-    ours, plain = (Timing(*np.percentile(taken, (50, 99)).tolist()) for taken in times)
-    return ours, plain
+    return [Timing(*np.percentile(taken, (50, 99)).tolist()) for taken in times]
 
 
 def gate_timeout(model: Model, timing: Timing) -> float:

@@ -63,6 +63,11 @@ _YUV_TO_RGB = np.c_[_YUV_TO_RGB, -_YUV_TO_RGB @ (16, 128, 128)]
 _DEPTH = re.compile(r"16uc1|32fc1|64fc1|compresseddepth")
 
 
+def decode_message(message: Any, enough: int | None = None) -> np.ndarray:
+    """Either kind. A JPEG may come smaller, with sides of `enough` or more."""
+    return decode_compressed(message, enough) if hasattr(message, "format") else decode_raw(message)
+
+
 def decode_raw(message: RawMessage) -> np.ndarray:
     """The frame as RGB. It may share the message's memory."""
     encoding = message.encoding.lower()
@@ -89,18 +94,19 @@ def decode_raw(message: RawMessage) -> np.ndarray:
     return pixels if to_rgb is None else cv2.cvtColor(pixels, to_rgb)
 
 
-def decode_compressed(message: CompressedMessage) -> np.ndarray:
+def decode_compressed(message: CompressedMessage, enough: int | None = None) -> np.ndarray:
     """The frame as RGB. The format reads `ORIGINAL; CODEC compressed PIXELS`, or anything else."""
     _refuse_depth(message.format)
     original, _, rest = message.format.lower().partition(";")
     pixels = rest.partition("compressed")[2].strip()
-    rgb = decode_picture(bytes(message.data), upright=False)
-    if pixels.startswith("rgb"):
-        # OpenCV's encoder took these RGB pixels for BGR.
-        return cv2.cvtColor(rgb, cv2.COLOR_BGR2RGB)
     layout = _PACKED.get(original.strip())
     if original.startswith("bayer") and not pixels and layout and layout.to_rgb is not None:
-        return cv2.cvtColor(np.ascontiguousarray(rgb[..., 0]), layout.to_rgb)
+        mosaic = decode_picture(bytes(message.data), upright=False)[..., 0]
+        return cv2.cvtColor(np.ascontiguousarray(mosaic), layout.to_rgb)
+    rgb = decode_picture(bytes(message.data), upright=False, enough=enough)
+    if pixels.startswith("rgb"):
+        # OpenCV's encoder took these RGB pixels for BGR.
+        cv2.cvtColor(rgb, cv2.COLOR_BGR2RGB, dst=rgb)
     return rgb
 
 

@@ -39,12 +39,12 @@ def find_photos(folder: Path) -> list[Path]:
     return sorted(path for path in photos if path.suffix.lower() in SUFFIXES)
 
 
-def read_photo(path: Path, *, draft: bool = False) -> np.ndarray:
-    """The photo as a viewer shows it. `draft` is quick, and may give a smaller picture."""
+def read_photo(path: Path, enough: int | None = None) -> np.ndarray:
+    """The photo as a viewer shows it. A JPEG may come smaller, with sides of `enough` or more."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise BadImageError("the file is over the limit of 1 GiB")
-        return decode_picture(path.read_bytes(), upright=True, draft=draft)
+        return decode_picture(path.read_bytes(), upright=True, enough=enough)
     except OSError as error:
         raise BadImageError(f"cannot read {path}: {error.strerror}") from error
     except BadImageError as error:

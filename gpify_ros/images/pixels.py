@@ -16,6 +16,17 @@ class DepthImageError(BadImageError):
     """Distances, which are no picture however well they decode."""
 
 
+class Reduced(np.ndarray):
+    """A picture that was decoded at a half, a quarter or an eighth of its sides."""
+
+    full_size: tuple[int, int]
+
+
+def full_size(rgb: np.ndarray) -> tuple[int, int]:
+    """The width and height that the camera gave."""
+    return getattr(rgb, "full_size", (rgb.shape[1], rgb.shape[0]))
+
+
 def check_size(width: int, height: int) -> None:
     if width < 1 or height < 1:
         raise BadImageError(f"the image is empty ({width} x {height})")

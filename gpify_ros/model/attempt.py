@@ -17,10 +17,10 @@ class Attempt(NamedTuple):
     """Why there is no label. Empty if there is one."""
 
 
-def attempt(model: Model, decode: Callable[[], np.ndarray]) -> Attempt:
+def attempt(model: Model, decode: Callable[[int | None], np.ndarray]) -> Attempt:
     rgb = None
     try:
-        result = model(rgb := decode())
+        result = model(rgb := decode(model.manifest.preprocessing.enough))
     except BadImageError as error:
         return Attempt(model.failure(Status.BAD_IMAGE), None, f"Bad image: {error}")
     except Exception as error:

@@ -5,12 +5,13 @@ import re
 import torch
 
 from gpify_ros.errors import InputError
+from gpify_ros.settings import DEVICE
 
 
 def choose_device(setting: str) -> tuple[torch.device, str]:
     """The device, and the reason for it, which a robot's log should show."""
     setting = str(setting)  # A torch.device reads the same.
-    match = re.fullmatch(r"auto|cpu|cuda(?::(\d{1,3}))?", setting)
+    match = re.fullmatch(DEVICE, setting)
     if not match:
         raise InputError(f"device is {setting!r}: give auto, cpu, cuda or cuda:N")
     if setting == "cpu":

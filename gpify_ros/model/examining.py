@@ -24,7 +24,7 @@ def examine_photos(
     """Batches of results and features, from the runtime that the node uses."""
 
     def examine(path: Path) -> tuple[Result, np.ndarray]:
-        result, features = model.examine(read_photo(path))
+        result, features = model.examine(read_photo(path, model.manifest.preprocessing.enough))
         if result.status == Status.INFERENCE_ERROR:
             raise InputError(f"the model gives NaN for {path}: remove the photo, or train again")
         return result, features

@@ -1,11 +1,15 @@
 """From a frame to the pixels that the network sees."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from gpify_ros.images.photos import read_photo
+from gpify_ros.images.pixels import full_size
 from gpify_ros.model.manifest import CentreCrop, Preprocessing
 from gpify_ros.model.result import Roi
 
@@ -30,15 +34,16 @@ def squared(rgb: np.ndarray, size: int) -> np.ndarray:
 
 def framed(rgb: np.ndarray, preprocessing: Preprocessing) -> tuple[np.ndarray, Roi]:
     """The part of a frame that is judged, and where it lies. A runtime resizes it if need be."""
-    left, top, width, height = preprocessing.region.box(rgb.shape[1], rgb.shape[0])
-    region = preprocessing.region.crop(rgb)
+    left, top, width, height = preprocessing.region.box(*full_size(rgb))
+    region = preprocessing.region.crop(np.asarray(rgb))
     if preprocessing.crop is None:
         return region, Roi(left, top, height, width)
     pixels, inner = _centre(region, preprocessing.crop, preprocessing.size)
     return pixels, Roi(left + inner.x_offset, top + inner.y_offset, inner.height, inner.width)
 
 
-def network_input(rgb: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
+def network_input(photo: Path, preprocessing: Preprocessing) -> np.ndarray:
+    rgb = read_photo(photo, preprocessing.enough)
     return squared(framed(rgb, preprocessing)[0], preprocessing.size)
 
 

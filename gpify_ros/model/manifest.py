@@ -1,5 +1,6 @@
 """The description of a model that `manifest.json` holds. See docs/model-folder.md."""
 
+import math
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -41,6 +42,12 @@ class Preprocessing(_Frozen):
     resize: Literal["antialiased bilinear"] = "antialiased bilinear"
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
+
+    @property
+    def enough(self) -> int | None:
+        """A frame with sides this long loses nothing that the resize would keep."""
+        share = min(self.region.width, self.region.height)
+        return None if self.crop else math.ceil(2 * self.size / share)
 
 
 class Schedule(_Frozen):

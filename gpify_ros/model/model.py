@@ -101,7 +101,7 @@ class Model:
 
     def examine(self, rgb: np.ndarray) -> tuple[Result, np.ndarray]:
         """The result, and the features that it rests on."""
-        rgb = np.asarray(rgb)
+        rgb = np.asanyarray(rgb)
         if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3:
             raise InputError(f"the frame is {rgb.dtype} {rgb.shape}: give H x W x 3 uint8 RGB")
         check_size(rgb.shape[1], rgb.shape[0])

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +20,7 @@ from gpify_ros.nodes.diagnostics import publish_diagnostics
 from gpify_ros.nodes.health import Complaint, Level
 from gpify_ros.nodes.parameters import Parameters
 from gpify_ros.nodes.pipeline import Pipeline
-from gpify_ros.nodes.running import run_node
+from gpify_ros.nodes.running import BUSY, run_node
 from gpify_ros.nodes.topics import LATCHED, VERDICTS, under_verdicts
 from gpify_ros.settings import ClassifierSettings
 
@@ -109,10 +110,12 @@ class Classifier(LifecycleNode):
         log, forward = logging.getLogger("gpify_ros"), _ToRosLog(self.get_logger())
         log.addHandler(forward)
         try:
-            model = Model.load(settings.model, settings.device)
+            model = Model.load(settings.model, settings.device, threads=settings.threads)
         finally:
             log.removeHandler(forward)
         model.set_threshold(settings.threshold or None)
+        if model.device.type == "cuda":
+            threading.Thread(target=model.compile, name=f"{BUSY}compiler", daemon=True).start()
         return model
 
     def _change(self, settings: ClassifierSettings) -> None:

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 from rclpy.serialization import deserialize_message
-from sensor_msgs.msg import CompressedImage, Image
+from sensor_msgs.msg import Image
 
-from gpify_ros.images.messages import decode_compressed, decode_raw
 from gpify_ros.images.pixels import BadImageError
 
 
@@ -15,10 +14,6 @@ def parse(serialised: bytes, message_type: Any) -> Any:
         return deserialize_message(serialised, message_type)
     except Exception as error:  # Each middleware has its own.
         raise BadImageError(f"the message cannot be deserialised ({error})") from error
-
-
-def decode(image: Any) -> np.ndarray:
-    return decode_compressed(image) if isinstance(image, CompressedImage) else decode_raw(image)
 
 
 def image_message(pixels: np.ndarray, encoding: str = "rgb8") -> Image:

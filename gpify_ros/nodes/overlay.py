@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from gpify_ros.images.pixels import full_size
 from gpify_ros.model.result import Result, Status
 
 MAX_SIDE = 1280
@@ -13,7 +14,7 @@ DECLINED = (213, 60, 0)
 
 def draw_verdict(rgb: np.ndarray, result: Result) -> np.ndarray:
     """A copy, at most `MAX_SIDE` a side, with the judged region boxed in the status's colour."""
-    height, width, _ = rgb.shape
+    width, height = full_size(rgb)
     scale = min(1, MAX_SIDE / max(height, width))
     size = max(1, round(scale * width)), max(1, round(scale * height))
     picture = Image.fromarray(cv2.resize(rgb, size, interpolation=cv2.INTER_AREA))

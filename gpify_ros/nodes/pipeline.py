@@ -9,13 +9,14 @@ from rclpy.node import Node
 from std_msgs.msg import Header
 
 from gpify_ros.gate.machine import Now
+from gpify_ros.images.messages import decode_message
 from gpify_ros.model.attempt import attempt
 from gpify_ros.model.model import Model
 from gpify_ros.model.result import Result, Status
 from gpify_ros.nodes.camera import Camera
 from gpify_ros.nodes.clocks import nanoseconds, now
 from gpify_ros.nodes.declined import DeclinedFrames
-from gpify_ros.nodes.frames import decode, image_message, parse
+from gpify_ros.nodes.frames import image_message, parse
 from gpify_ros.nodes.health import Health, Judgement
 from gpify_ros.nodes.newest import NewestFrameWorker
 from gpify_ros.nodes.overlay import draw_verdict
@@ -64,11 +65,11 @@ class Pipeline:
         serialised, arrival = frame
         header = Header()
 
-        def picture() -> np.ndarray:
+        def picture(enough: int | None) -> np.ndarray:
             nonlocal header
             image = parse(serialised, self.camera.message_type)
             header = image.header
-            return decode(image)
+            return decode_message(image, enough)
 
         started = self.health.working_since = time.monotonic_ns()
         result, rgb, cause = attempt(self._model, picture)

@@ -20,6 +20,8 @@ from gpify_ros.settings import NAMES, Settings
 
 # `ros2 launch` sends SIGTERM five seconds after Ctrl-C.
 _PATIENCE_SECONDS = 3.0
+BUSY = "gpify-"
+"""Starts the name of a thread that may be inside torch or OpenVINO."""
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -48,7 +50,7 @@ def run_node(make: Callable[[], Any], usage: str, settings: type[Settings]) -> i
         except Exception as error:
             endings.put(error)
 
-    thread = threading.Thread(target=live, name="gpify-executor", daemon=True)
+    thread = threading.Thread(target=live, name=f"{BUSY}executor", daemon=True)
     thread.start()
     failure = _first(endings)
     # Under `ros2 launch`, Ctrl-C comes twice, and Python drops its handlers as it exits.
@@ -57,9 +59,11 @@ def run_node(make: Callable[[], Any], usage: str, settings: type[Settings]) -> i
     stopping.set()
     executor.wake()
     thread.join(_PATIENCE_SECONDS)
-    if thread.is_alive():
-        # Python cannot shut down around a thread that is inside torch or OpenVINO.
-        os._exit(0)
+    if any(each.name.startswith(BUSY) for each in threading.enumerate()):
+        # Python cannot shut down around such a thread.
+        if failure:
+            print(failure, file=sys.stderr)
+        os._exit(1 if failure else 0)
     rclpy.try_shutdown()
     if failure:
         raise failure

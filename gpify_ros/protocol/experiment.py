@@ -17,7 +17,6 @@ from gpify_ros.confidence.paper_recipe import fit_flow
 from gpify_ros.evaluation.attacks.attacker import BATCH, MISCLASSIFIED, SURE, Attacker
 from gpify_ros.evaluation.metrics import Kind, Ranking
 from gpify_ros.evaluation.scoreboard import Scoreboard
-from gpify_ros.images.photos import read_photo
 from gpify_ros.model.backbone import Backbone
 from gpify_ros.model.bim import Budget, bim
 from gpify_ros.model.framing import network_input
@@ -123,9 +122,7 @@ class Experiment:
         starts = range(0, len(victims), size := BATCH[self.device.type])
         for start in tracked(starts, len(starts), "Attacking", report):
             batch = victims[start : start + size]
-            frames = [
-                network_input(read_photo(test.paths[i]), backbone.preprocessing) for i in batch
-            ]
+            frames = [network_input(test.paths[i], backbone.preprocessing) for i in batch]
             pixels = torch.from_numpy(np.stack(frames)).to(self.device)
             labels = torch.tensor([test.labels[i] for i in batch], device=self.device)
             for snapshot, _, images in bim(attacker.fool_softmax, pixels, labels, self.budget):

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gpify_ros.images.photos import read_photo
 from gpify_ros.model.framing import network_input
 from gpify_ros.model.probes import FrameProbes
 from gpify_ros.model.runtimes.choice import choose_runtime
@@ -45,7 +44,7 @@ def extract_features(
     features = np.empty((len(paths), count, probes.features.shape[1]), np.float32)
 
     def extract(index: int) -> None:
-        rgb = network_input(read_photo(paths[index]), weights.preprocessing)
+        rgb = network_input(paths[index], weights.preprocessing)
         random = np.random.default_rng([seed, index])
         for view in range(count):
             features[index, view] = runtime(augmented(rgb, random) if view else rgb)

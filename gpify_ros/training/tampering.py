@@ -9,7 +9,6 @@ from torch.nn.functional import cross_entropy
 from gpify_ros.confidence.grain import Grain
 from gpify_ros.confidence.scorer import GPify
 from gpify_ros.dataset import Dataset
-from gpify_ros.images.photos import read_photo
 from gpify_ros.model.backbone import Backbone
 from gpify_ros.model.bim import Budget, Look, bim
 from gpify_ros.model.framing import network_input, squared
@@ -26,7 +25,7 @@ def fit_grain(backbone: Backbone, scorer: GPify, dataset: Dataset, seed: int) ->
     chosen = np.resize(order, PHOTOS).tolist()
 
     def copies(turn: int) -> np.ndarray:
-        rgb = network_input(read_photo(dataset.paths[chosen[turn]]), backbone.preprocessing)
+        rgb = network_input(dataset.paths[chosen[turn]], backbone.preprocessing)
         random = np.random.default_rng([seed, turn])
         return np.stack([rgb, with_noise(rgb, random), through_a_camera(rgb, random)])
 

@@ -12,7 +12,7 @@ from gpify_ros import InputError
 from gpify_ros.bags.bag import open_bag
 from gpify_ros.bags.cameras import choose_camera
 from gpify_ros.bags.finding import find_recordings
-from gpify_ros.bags.frame import DECODERS
+from gpify_ros.bags.frame import IMAGE_KINDS
 from gpify_ros.images.pixels import BadImageError
 
 FRAMES = np.random.default_rng(0).integers(0, 256, (60, 120, 160, 3), np.uint8)
@@ -155,7 +155,7 @@ def pictures_by_topic(path):
     (recording,) = find_recordings([path])
     found = {}
     with open_bag(recording) as bag:
-        for topic in [name for name, each in bag.topics.items() if each.kind in DECODERS]:
+        for topic in [name for name, each in bag.topics.items() if each.kind in IMAGE_KINDS]:
             try:
                 found[topic] = [frame.picture() for frame in bag.frames(choose_camera(bag, topic))]
             except InputError as error:

@@ -31,14 +31,14 @@ def test_exif_rotation_is_applied(tmp_path):
     np.testing.assert_array_equal(read_photo(tmp_path / "a.png"), CAT)
 
 
-@pytest.mark.parametrize("draft", [False, True])
+@pytest.mark.parametrize("enough", [None, 1])
 @pytest.mark.parametrize("kept", [0, 20, 5000])
-def test_a_file_cut_short_is_refused_by_name(tmp_path, kept, draft):
+def test_a_file_cut_short_is_refused_by_name(tmp_path, kept, enough):
     path = tmp_path / "cut.jpg"
     CAT.save(path)
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(BadImageError, match=r"cut\.jpg"):
-        read_photo(path, draft=draft)
+        read_photo(path, enough)
 
 
 def test_a_huge_picture_is_refused(tmp_path):

@@ -12,11 +12,12 @@ from rcl_interfaces.srv import DescribeParameters
 from sensor_msgs.msg import Image
 
 from gpify_ros import Status
+from gpify_ros.images.messages import decode_raw
 from gpify_ros.images.photos import find_photos, read_photo
 from gpify_ros.model.probes import FrameProbes
 from gpify_ros.msg import ClassificationConfidence
 from gpify_ros.nodes import pipeline
-from gpify_ros.nodes.frames import decode, image_message
+from gpify_ros.nodes.frames import image_message
 from gpify_ros.nodes.overlay import COLOURS
 from gpify_ros.settings import ClassifierSettings
 
@@ -137,8 +138,8 @@ def test_the_verdict_is_drawn_only_while_someone_listens(rig, hosted, brick, mon
     stream(rig, hosted[1], brick)
     picture = rig.more(pictures)[0]
     rig.wait(lambda: picture.header in [verdict.header for verdict in rig.verdicts])
-    assert tuple(decode(picture)[0, 0]) == COLOURS[Status.ACCEPTED]
-    np.testing.assert_array_equal(decode(picture)[100:200, 50:250], brick[100:200, 50:250])
+    assert tuple(decode_raw(picture)[0, 0]) == COLOURS[Status.ACCEPTED]
+    np.testing.assert_array_equal(decode_raw(picture)[100:200, 50:250], brick[100:200, 50:250])
 
 
 def test_declined_frames_are_saved_and_cleanup_frees_the_model(rig, hosted, drive, tmp_path):

@@ -25,7 +25,7 @@ def render_page(summary: Summary, judged: Judged, labels: Sequence[str]) -> str:
         labels=labels,
         sets=photo_sets(judged),
         worst=errors[np.argsort(-judged.confidence[errors], kind="stable")[:WORST]],
-        picture=lambda path: thumbnail(read_photo(path), THUMBNAIL),
+        picture=lambda path: thumbnail(read_photo(path, THUMBNAIL), THUMBNAIL),
         metrics=METRICS,
         plots=plots,
         wording=wording,

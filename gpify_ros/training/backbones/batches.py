@@ -11,7 +11,6 @@ import numpy as np
 from torch.utils.data import DataLoader, default_collate
 
 from gpify_ros.errors import InputError
-from gpify_ros.images.photos import read_photo
 from gpify_ros.model.framing import network_input
 from gpify_ros.model.manifest import Preprocessing
 from gpify_ros.training.augment import augmented
@@ -64,7 +63,7 @@ class Batches:
         return default_collate([(self._view(epoch, i), self.labels[i]) for i in indices])
 
     def _view(self, epoch: int, index: int) -> np.ndarray:
-        rgb = network_input(read_photo(self.paths[index]), self.preprocessing)
+        rgb = network_input(self.paths[index], self.preprocessing)
         return augmented(rgb, np.random.default_rng([self.seed, epoch, index]))
 
 

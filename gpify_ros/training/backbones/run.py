@@ -15,9 +15,8 @@ from gpify_ros.confidence.fitting import seeded
 from gpify_ros.confidence.folds import look_alike_groups
 from gpify_ros.confidence.linear_head import fit_linear_head
 from gpify_ros.dataset import Dataset
-from gpify_ros.images.photos import read_photo
 from gpify_ros.model.backbone import Backbone
-from gpify_ros.model.framing import framed, squared
+from gpify_ros.model.framing import network_input, squared
 from gpify_ros.model.manifest import Schedule
 from gpify_ros.model.probes import FrameProbes
 from gpify_ros.model.weights import Weights
@@ -105,7 +104,7 @@ class Run:
         """An untrained network cannot tell what looks alike, so thumbnails stand in."""
 
         def thumbnail(path: Path) -> np.ndarray:
-            return squared(framed(read_photo(path), self.backbone.preprocessing)[0], _THUMBNAIL)
+            return squared(network_input(path, self.backbone.preprocessing), _THUMBNAIL)
 
         paths = self.dataset.paths
         pending = threaded_map(thumbnail, paths, READERS)

@@ -1,0 +1,116 @@
+"""Times the start and the offline commands, each beside the work that it cannot avoid.
+
+python benchmarks/commands.py MODEL TASK
+
+MODEL must be trained on TASK/train.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from gpify_ros import Model
+from gpify_ros.evaluation.speed import time_in_turns
+from gpify_ros.images.photos import find_photos
+from gpify_ros.model.framing import network_input
+from gpify_ros.model.probes import FrameProbes
+from gpify_ros.model.readout import Readout
+from gpify_ros.model.runtimes.choice import choose_runtime
+from gpify_ros.model.runtimes.runtime import Runtime, Wishes
+from gpify_ros.model.weights import Weights
+from gpify_ros.threads import threaded_map
+from gpify_ros.training.features import ENOUGH_ROWS, MAX_VIEWS
+
+BARE_START = """
+import sys, safetensors.torch, timm, torch
+size = int(sys.argv[3]) or None
+timm.create_model(sys.argv[1], num_classes=0, img_size=size).load_state_dict(
+    safetensors.torch.load_file(sys.argv[2]))
+"""
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def program(*arguments: object) -> float:
+    command = [sys.executable, *map(str, arguments)]
+    return seconds(lambda: subprocess.run(command, check=True, capture_output=True))
+
+
+def gpify(*arguments: object) -> float:
+    return program("-m", "gpify_ros", *arguments)
+
+
+def row(work: str, ours: float, against: str, theirs: float, unit: str = "s") -> None:
+    print(f"| {work} | {ours:.1f} {unit} | {against} | {theirs:.1f} {unit} | {ours / theirs:.2f} |")
+
+
+def start(folder: Path, model: Model, photo: Path) -> None:
+    spec, weights = model.manifest.backbone, next(folder.glob("backbone-*"))
+    bare = ("-c", BARE_START, spec.name, weights, model.manifest.preprocessing.size * spec.sized)
+    pairs = [(gpify("predict", folder, photo), program(*bare)) for _ in range(3)]
+    ours, theirs = map(median, zip(*pairs, strict=True))
+    row("Start to first result", ours, "Importing torch and timm, and loading the weights", theirs)
+
+
+def like_the_models(model: Model, tail: Readout | None, bulk: bool) -> Runtime:
+    """In the precision that the model runs in, with no second look."""
+    wishes = Wishes(bulk=bulk, reduced="f32" not in model.runtime.name)
+    weights = Weights.of(model.backbone)
+    probes = FrameProbes.record(model.backbone)
+
+    def warm_up(runtime: Runtime) -> None:
+        probes.run(runtime)
+
+    return choose_runtime(weights, tail, model.device, wishes, fault=warm_up)
+
+
+def tail(model: Model) -> None:
+    """The same runtime with and without all that follows the backbone, in turns."""
+    runtimes = [like_the_models(model, each, False) for each in (Readout(model.scorer), None)]
+    frame = np.random.default_rng(0).integers(0, 256, (720, 1280, 3), np.uint8)
+    whole, bare = (each.median_ms for each in time_in_turns(runtimes, [frame], 200))
+    row("Head, flow and GPify", whole - bare, "A whole 720p frame", whole, "ms")
+
+
+def batched_seconds(model: Model, photo: Path) -> float:
+    """For one image, through the backbone alone, at its best throughput."""
+    runtime = like_the_models(model, None, True)
+    pixels = network_input(photo, model.manifest.preprocessing)
+    return seconds(lambda: deque(threaded_map(runtime, [pixels] * 300, runtime.workers), 0)) / 300
+
+
+def main(folder: Path, task: Path) -> None:
+    model, (train, test, unknown) = (
+        Model.load(folder),
+        (task / n for n in ("train", "test", "unknown")),
+    )
+    photo, learned = find_photos(test)[0], len(find_photos(train))
+    judged = len(find_photos(test) + find_photos(unknown))
+    print("| Work | Time | Against | Time | Ratio |\n" + "|---" * 5 + "|")
+    start(folder, model, photo)
+    tail(model)
+    views = min(MAX_VIEWS, max(1, ENOUGH_ROWS // learned))
+    with tempfile.TemporaryDirectory() as out:
+        backbone = ("--backbone", model.manifest.backbone.name)
+        for name, images, arguments in (
+            ("train", learned * views, (train, "-o", f"{out}/model", *backbone)),
+            ("predict", judged, (folder, test, unknown)),
+            ("evaluate", judged, (folder, test, "--unknown", unknown, "-o", f"{out}/r", "--quick")),
+        ):
+            bare = images * batched_seconds(model, photo)
+            row(f"`{name}`", gpify(name, *arguments), f"The backbone, on {images:,} images", bare)
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))
