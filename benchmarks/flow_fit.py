@@ -40,9 +40,7 @@ def main(epochs: int = paper_recipe.EPOCHS) -> None:
     with patch.object(paper_recipe, "EPOCHS", epochs):
         paper_recipe.fit_flow(features, logits, logits[:, 0] > 0, 0, device)
     plain, ours = middle - start, time.perf_counter() - middle
-    print(
-        f"On {device}: {ours:.1f} s with the search for std, plain {plain:.1f} s, {plain / ours:.1f}x"
-    )
+    print(f"On {device}: {ours:.1f} s, plain {plain:.1f} s, {plain / ours:.1f}x")
 
 
 if __name__ == "__main__":

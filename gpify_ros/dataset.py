@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from itertools import compress
 from pathlib import Path
 
 from gpify_ros.confidence.evidence import MIN_PER_CLASS
-from gpify_ros.errors import InputError, listed
+from gpify_ros.errors import NAMED, InputError, listed
 from gpify_ros.images.photos import SUFFIXES, find_photos, is_litter, read_photo
 from gpify_ros.images.pixels import BadImageError
 from gpify_ros.progress import Report, tracked
@@ -18,6 +19,7 @@ from gpify_ros.threads import READERS, threaded_map
 _log = logging.getLogger(__name__)
 DIGEST_BYTES = 12
 UNKNOWN_FOLDER = "_unknown"
+_SPLITS = ("train", "training", "val", "valid", "validation", "test", "testing")
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def scan_dataset(folder: Path, report: Report, minimum: int = MIN_PER_CLASS) -> 
     if len(homes) == 1:
         raise InputError(f"{folder} has only one class, {homes[0].name}: add at least one more")
     photos = [(path, label) for label, home in enumerate(homes) for path in find_photos(home)]
-    dataset = distinct_photos(tuple(home.name for home in homes), photos, report)
+    dataset = distinct_photos(tuple(map(_class_name, homes)), photos, report)
     counts = zip(homes, dataset.photos_per_class, strict=True)
     if short := [f"{home} has {count}" for home, count in counts if count < minimum]:
         raise InputError(
@@ -61,12 +63,12 @@ def scan_known(folder: Path, classes: tuple[str, ...], report: Report) -> Datase
     """Photos of some or all of a model's classes."""
     photos = []
     for home in class_folders(folder):
-        if home.name not in classes:
+        if _class_name(home) not in classes:
             raise InputError(
                 f"{home} is not one of the model's classes ({listed(list(classes))}): "
                 "rename it, or move it out and give it to --unknown"
             )
-        photos += [(path, classes.index(home.name)) for path in find_photos(home)]
+        photos += [(path, classes.index(_class_name(home))) for path in find_photos(home)]
     if not photos:
         raise InputError(f"{folder} holds no photos: add JPEG or PNG files to its class folders")
     return distinct_photos(classes, photos, report)
@@ -106,15 +108,17 @@ def distinct_photos(
 ) -> Dataset:
     pending = threaded_map(_digest, [path for path, _ in photos], READERS)
     outcomes = list(tracked(pending, len(photos), stage, report))
-    if unreadable := [str(outcome) for outcome in outcomes if isinstance(outcome, BadImageError)]:
-        raise InputError(f"{listed(unreadable)}. Replace or remove what cannot be read")
+    unreadable = [str(outcome) for outcome in outcomes if isinstance(outcome, BadImageError)]
+    _refuse_all(unreadable, "Replace or remove what cannot be read")
 
     digests = [outcome for outcome in outcomes if isinstance(outcome, bytes)]
     distinct: dict[bytes, tuple[Path, int]] = {}
+    twins = []
     for digest, (path, label) in zip(digests, photos, strict=True):
         first, first_label = distinct.setdefault(digest, (path, label))
         if first_label != label and not first_class_wins:
-            raise InputError(f"{first} and {path} are the same photo: keep it in one class")
+            twins.append(f"{first} and {path} are the same photo")
+    _refuse_all(twins, "Keep each photo in one class")
     if copies := len(photos) - len(distinct):
         _log.warning("Exact copies of other photos are left out: %d.", copies)
     return Dataset(
@@ -123,6 +127,14 @@ def distinct_photos(
         labels=tuple(label for _, label in distinct.values()),
         digests=tuple(distinct),
     )
+
+
+def _refuse_all(problems: list[str], way_out: str) -> None:
+    """The error names the first few, and the log the rest, so that one run finds them all."""
+    for problem in problems[NAMED:]:
+        _log.warning("%s.", problem)
+    if problems:
+        raise InputError(f"{listed(problems)}. {way_out}")
 
 
 def class_folders(folder: Path) -> list[Path]:
@@ -135,9 +147,8 @@ def class_folders(folder: Path) -> list[Path]:
     if not folders:
         what = "has no class folders" if entries else "is empty"
         raise InputError(f"{folder} {what}: {layout}")
+    _refuse_splits(folder, folders)
     for home in folders:
-        if home.name.lower() == "train" and any(entry.is_dir() for entry in home.iterdir()):
-            raise InputError(f"{folder} holds splits, not classes: train on {home}")
         if not home.name.isprintable():
             raise InputError(f"the class name {home.name!r} is not printable: rename the folder")
     if loose := [
@@ -145,6 +156,22 @@ def class_folders(folder: Path) -> list[Path]:
     ]:
         _log.warning("Photos outside the class folders are left out: %s.", listed(loose))
     return folders
+
+
+def _refuse_splits(folder: Path, homes: list[Path]) -> None:
+    """One such name among others may be a class, as the train that runs on rails is."""
+    splits = [home for home in homes if home.name.lower() in _SPLITS]
+    nested = any(entry.is_dir() for home in splits for entry in home.iterdir())
+    if len(splits) > 1 or (nested and splits == homes):
+        raise InputError(
+            f"{folder} holds splits, not classes: give one of them, such as "
+            f"{min(splits, key=lambda home: _SPLITS.index(home.name.lower()))}"
+        )
+
+
+def _class_name(home: Path) -> str:
+    """macOS spells an accent as a letter of its own, and a keyboard does not."""
+    return unicodedata.normalize("NFC", home.name)
 
 
 def _digest(path: Path) -> bytes | BadImageError:

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable
 from importlib import import_module
 from types import FrameType
@@ -32,6 +33,8 @@ def _run(program: str, module: str, on_stop: Callable[[int, FrameType | None], N
     # OpenMP's threads spin for long while they wait. Beside other busy programs, as on any robot,
     # that makes torch many times slower.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    # Pillow's remarks on a file name no file. What it cannot read is reported by name.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, on_stop)
     try:

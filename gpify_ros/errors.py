@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-_NAMED = 5
+NAMED = 5
 _ROS_MODULES = ("rclpy", "diagnostic_msgs", "rcl_interfaces", "sensor_msgs", "gpify_ros.msg")
 
 
@@ -29,5 +29,5 @@ def brief(error: BaseException) -> str:
 
 def listed(items: Sequence[str]) -> str:
     """The first few, for a message."""
-    more = [f"and {len(items) - _NAMED} more"] if len(items) > _NAMED else []
-    return "; ".join([*items[:_NAMED], *more])
+    more = [f"and {len(items) - NAMED} more"] if len(items) > NAMED else []
+    return "; ".join([*items[:NAMED], *more])

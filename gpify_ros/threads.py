@@ -9,7 +9,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 _AHEAD = 4
-READERS = min(16, 2 * (os.cpu_count() or 1))
+READERS = min(8, 2 * (os.cpu_count() or 1))
 """How many threads it takes to read photos."""
 
 

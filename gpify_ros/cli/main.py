@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from gpify_ros import __version__
 from gpify_ros.cli import (
     attack,
     bench,
@@ -22,6 +23,8 @@ from gpify_ros.cli import (
 from gpify_ros.cli.terminal import StandardErrorHandler
 from gpify_ros.errors import InputError
 
+# Typer does not export it, and its home differs between the releases for Python 3.10 and later.
+_UsageError: type[typer.BadParameter] = typer.BadParameter.__bases__[0]
 app = typer.Typer(
     help="Tells a robot when not to trust its camera classifier.",
     add_completion=False,
@@ -46,6 +49,9 @@ for verb in (
 
 
 def main() -> int:
+    if sys.argv[1:] == ["--version"]:
+        print(f"gpify_ros {__version__}")
+        return 0
     log = logging.getLogger("gpify_ros")
     log.addHandler(StandardErrorHandler())
     log.propagate = False
@@ -53,9 +59,8 @@ def main() -> int:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         status = app(sys.argv[1:] or ["--help"], prog_name="gpify", standalone_mode=False)
-    except typer.TyperException as error:
-        problem = getattr(error, "format_message", error.__str__)()
-        raise InputError(f"{problem} See --help.") from error
+    except _UsageError as error:
+        raise InputError(f"{error.format_message()} See --help.") from error
     if status == 130:  # Typer's word for Ctrl-C.
         raise KeyboardInterrupt
     return int(status or 0)

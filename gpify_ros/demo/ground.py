@@ -33,13 +33,20 @@ class Step:
         return self.scene in GROUND
 
 
-def write_training_photos(folder: Path) -> None:
+def training_views() -> list[Step]:
     random = np.random.default_rng(0)
-    for name in GROUND:
-        (folder / name).mkdir()
-        ground = _photograph(name)[:, :BORDER]
-        for index in range(PHOTOS_PER_CLASS):
-            Image.fromarray(_view(ground, *random.random(2))).save(folder / name / f"{index}.png")
+    grounds = {name: _photograph(name)[:, :BORDER] for name in GROUND}
+    return [
+        Step(name, _view(ground, *random.random(2)))
+        for name, ground in grounds.items()
+        for _ in range(PHOTOS_PER_CLASS)
+    ]
+
+
+def write_training_photos(folder: Path) -> None:
+    for index, step in enumerate(training_views()):
+        (folder / step.scene).mkdir(exist_ok=True)
+        Image.fromarray(step.frame).save(folder / step.scene / f"{index % PHOTOS_PER_CLASS}.png")
 
 
 def plan_drive() -> list[Step]:

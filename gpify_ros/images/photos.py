@@ -9,16 +9,18 @@ from gpify_ros.images.codecs import decode_picture
 from gpify_ros.images.pixels import BadImageError
 
 MAX_FILE_BYTES = 2**30
-# The last three cannot be decoded. They are listed so that they are reported, not passed over.
+# The last row cannot be decoded. They are listed so that they are reported, not passed over.
 SUFFIXES = {
-    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".ppm", ".pgm", ".gif"),
-    *(".heic", ".heif", ".avif"),
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"),
+    *(".ppm", ".pgm", ".pnm"),
+    *(".heic", ".heif", ".avif", ".jxl", ".jp2"),
 }
+_LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 
 
 def is_litter(name: str) -> bool:
-    """Hidden files, and the thumbnail folders that macOS archives and network drives add."""
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+    """Hidden files, and the folders that archives and drives add."""
+    return name.startswith(".") or name in _LITTER
 
 
 def find_photos(folder: Path) -> list[Path]:
@@ -44,6 +46,8 @@ def read_photo(path: Path, enough: int | None = None) -> np.ndarray:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise BadImageError("the file is over the limit of 1 GiB")
+        if not path.is_file():
+            raise BadImageError("it is not an ordinary file")
         return decode_picture(path.read_bytes(), upright=True, enough=enough)
     except OSError as error:
         raise BadImageError(f"cannot read {path}: {error.strerror}") from error

@@ -7,6 +7,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.events import AliasEvent
 
 from gpify_ros.errors import InputError
 from gpify_ros.settings import ClassifierSettings, GateSettings, checked
@@ -25,6 +26,9 @@ def read_settings(path: Path | None) -> tuple[ClassifierSettings, GateSettings]:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over the limit of 1 MiB: give a copy of config/gpify.yaml")
     try:
+        # ROS refuses them too, and a few can unfold into billions of values.
+        if any(isinstance(event, AliasEvent) for event in YAML(typ="safe").parse(path)):
+            raise InputError("ROS does not read aliases such as *name: write the values out")
         sections = list(_sections(YAML(typ="safe").load(path), ()))
         classifier, gate = (_values(sections, node) for node in _NODES)
         if others := [

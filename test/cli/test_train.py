@@ -99,11 +99,17 @@ def test_a_copy_of_a_photo_counts_once_and_cannot_be_in_two_classes(few_photos):
         scan_dataset(few_photos, print)
 
 
-def test_splits_are_not_taken_for_classes(few_photos, tmp_path):
-    for split in ("train", "val"):
-        shutil.copytree(few_photos, tmp_path / "splits" / split)
-    with pytest.raises(InputError, match="splits, not classes"):
-        scan_dataset(tmp_path / "splits", print)
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--epochs", "3"], "give --finetune or --from-scratch too"),
+        (["--classifier", "resnet18", "--finetune"], "do not go together"),
+        (["--from-scratch"], "give --backbone too"),
+    ],
+)
+def test_an_option_that_would_do_nothing_is_refused(options, message):
+    done = gpify("train", "photos", "-o", "model", *options)
+    assert (done.returncode, message in done.stderr) == (2, True)
 
 
 def test_a_model_is_not_written_among_the_classes(few_photos):

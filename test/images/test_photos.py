@@ -4,7 +4,8 @@ from PIL import Image
 from skimage import data
 
 from gpify_ros.images.photos import find_photos, read_photo
-from gpify_ros.images.pixels import BadImageError
+from gpify_ros.images.pixels import BadImageError, full_size
+from gpify_ros.model.framing import squared
 
 CAT = Image.fromarray(data.chelsea())
 
@@ -39,6 +40,19 @@ def test_a_file_cut_short_is_refused_by_name(tmp_path, kept, enough):
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(BadImageError, match=r"cut\.jpg"):
         read_photo(path, enough)
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_a_large_jpeg_comes_smaller_but_knows_its_size_and_shows_the_same(tmp_path, turned):
+    exif, large = Image.Exif(), CAT.resize((2001, 1500))
+    exif[0x0112] = 6 if turned else 1
+    large.rotate(90 * turned, expand=True).save(tmp_path / "a.jpg", exif=exif, quality=90)
+    small, whole = read_photo(tmp_path / "a.jpg", 448), read_photo(tmp_path / "a.jpg")
+    assert (small.shape, full_size(small), full_size(whole)) == (
+        (750, 1001, 3),
+        *[(2001, 1500)] * 2,
+    )
+    assert np.abs(squared(small, 224).astype(int) - squared(whole, 224)).mean() < 1
 
 
 def test_a_huge_picture_is_refused(tmp_path):

@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import resource
 
 import pytest
 from programs import contents
@@ -104,3 +105,14 @@ def test_a_failure_at_any_step_leaves_a_whole_model_and_a_retry_works(
         assert len(contents(folder)) == len(PARTS) + 1
     assert allowed > len(PARTS)
     assert not list(tmp_path.glob(".*"))
+
+
+def test_a_disk_that_fills_leaves_the_earlier_model_and_no_litter(folder_copy, manifest):
+    before, limits = contents(folder_copy), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10**7, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            write_model(folder_copy, manifest, OTHER_PARTS | {"bank": bytes(10**7 + 1)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert contents(folder_copy) == before

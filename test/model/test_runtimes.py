@@ -1,6 +1,9 @@
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import cv2
@@ -17,7 +20,7 @@ from gpify_ros.model.folder import read_model, write_model
 from gpify_ros.model.framing import squared
 from gpify_ros.model.probes import Probes
 from gpify_ros.model.readout import Readout
-from gpify_ros.model.runtimes import choice
+from gpify_ros.model.runtimes import choice, graph_cache
 from gpify_ros.model.runtimes.cuda import frame_step
 from gpify_ros.model.runtimes.frame_sizes import MAX_GRAPHS, STEADY_FRAMES, FrameSizes
 from gpify_ros.model.runtimes.openvino import OpenVinoRuntime
@@ -108,6 +111,65 @@ def test_a_small_error_that_the_density_magnifies_is_caught(ground_folder, plain
     assert "confidence" in probes.fault(runtime, readout, 224)
 
 
+def test_a_second_start_uses_the_cache_and_needs_no_timm(ground_folder):
+    Model.load(ground_folder, "cpu")
+    code = f"""
+import sys, gpify_ros
+assert gpify_ros.Model.load({str(ground_folder)!r}, "cpu").runtime.name.startswith("OpenVINO")
+print("timm" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"False"
+
+
+def test_a_cache_that_is_damaged_full_or_unwritable_changes_no_result(
+    drive, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    folder, frame = Path(__file__).parents[1] / "format_1/model", drive[0].frame
+    expected = Model.load(folder, "cpu")(frame)
+    stored = list(tmp_path.glob("gpify_ros/graphs/*/graph.bin"))
+    for path in stored:
+        path.write_bytes(path.read_bytes()[::-1])
+    monkeypatch.setattr(graph_cache, "MAX_BYTES", 1)
+    assert Model.load(folder, "cpu")(frame) == expected
+    assert (len(stored), len(list(tmp_path.glob("gpify_ros/graphs/*")))) == (2, 1)
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    assert Model.load(folder, "cpu")(frame) == expected
+    assert "takes over" not in caplog.text
+
+
+def test_a_thread_limit_reaches_every_library(ground_folder):
+    before = torch.get_num_threads(), cv2.getNumThreads()
+    try:
+        model = Model.load(ground_folder, "cpu", threads=1)
+        network, _ = getattr(model.runtime, "exact", model.runtime)._idle.get()
+        theirs = network.get_compiled_model().get_property("INFERENCE_NUM_THREADS")
+        assert (theirs, torch.get_num_threads(), cv2.getNumThreads()) == (1, 1, 1)
+    finally:
+        torch.set_num_threads(before[0])
+        cv2.setNumThreads(before[1])
+
+
+@needs_gpu
+def test_compiled_kernels_take_over_while_frames_are_judged(ground_folder, plain, drive):
+    model, frame = Model.load(ground_folder, "cuda"), drive[0].frame
+    expected = pytest.approx(plain(frame).confidence, abs=0.03)
+    with ThreadPoolExecutor(1) as pool:
+        compiling = pool.submit(model.compile)
+        while not compiling.done():
+            assert model(frame).confidence == expected
+    assert (model.runtime.name, model(frame).confidence) == ("CUDA graph f16, compiled", expected)
+
+
+def test_the_cuda_step_compiles_as_one_graph(plain, monkeypatch):
+    whole = partial(torch.compile, backend="eager", fullgraph=True)
+    monkeypatch.setattr(torch, "compile", whole)
+    parts = plain.backbone, Readout(plain.scorer), torch.device("cpu"), torch.float32
+    frame = torch.randint(256, (90, 70, 3), generator=torch.Generator().manual_seed(0)).float()
+    torch.testing.assert_close(frame_step(*parts, True)(frame), frame_step(*parts, False)(frame))
+
+
 def test_a_model_starts_without_openvino(ground_folder, monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "openvino", None)
     assert Model.load(ground_folder, "cpu").runtime.name == "plain float32"
@@ -124,13 +186,15 @@ def test_a_model_that_no_runtime_reproduces_is_refused(folder_copy):
         Model.load(folder_copy)
 
 
-def test_openvino_gets_no_way_to_send_telemetry(ground_folder):
+def test_converting_gives_openvino_no_way_to_send_telemetry(tmp_path):
     code = f"""
 import sys, gpify_ros
-assert gpify_ros.Model.load({str(ground_folder)!r}, "cpu").runtime.name.startswith("OpenVINO")
+folder = {str(Path(__file__).parents[1] / "format_1/model")!r}
+assert gpify_ros.Model.load(folder, "cpu").runtime.name.startswith("OpenVINO")
 print([name for name, module in sys.modules.items() if "openvino_telemetry" in name and module])
 """
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+    cold = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    assert subprocess.check_output([sys.executable, "-c", code], env=cold).strip() == b"[]"
 
 
 def test_the_cuda_step_passes_the_probes_in_half_precision(ground_folder, plain):
