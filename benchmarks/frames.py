@@ -3,7 +3,8 @@
 python benchmarks/frames.py PHOTOS MODEL...
 
 The frames are those photos, enlarged and with a sensor's noise, so close calls come as often as
-they do in use. The tuned node needs the `benchmarks` extra on a CPU.
+they do in use. CASES=1 in the environment keeps to the first kind of frame.
+The tuned node needs the `benchmarks` extra on a CPU.
 """
 
 import io

@@ -1,6 +1,7 @@
 """Adam with MixUp, in mixed precision on a GPU, over one process or several."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from copy import deepcopy
 from itertools import islice
 
@@ -83,7 +84,8 @@ class Descent:
             self._normalise(pixels.to(device, non_blocking=True)),
             labels.to(device, non_blocking=True),
         )
-        with torch.autocast(device.type, self._dtype, enabled=self._dtype != torch.float32):
+        exact = self._dtype == torch.float32
+        with nullcontext() if exact else torch.autocast(device.type, self._dtype):
             total = cross_entropy(self._shared(images), targets, reduction="sum")
         # DistributedDataParallel averages over processes, whose shares may differ in size.
         loss = total * self._ranks.count / whole_batch
