@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 from gpify_ros.bags.bag import Bag
-from gpify_ros.bags.frame import IMAGE_KINDS
 from gpify_ros.errors import InputError
+from gpify_ros.images.parsing import IMAGE_KINDS
 from gpify_ros.images.pixels import BadImageError, DepthImageError
 
 _LISTED = 30

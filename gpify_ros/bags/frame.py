@@ -1,18 +1,17 @@
 """One recorded camera message."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import zstandard
-from rosbags.typesys import Stores, get_typestore
 
 from gpify_ros.bags.storage import Topic
 from gpify_ros.images.messages import decode_message
+from gpify_ros.images.parsing import parse_message
 from gpify_ros.images.pixels import BadImageError
 
-IMAGE_KINDS = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 MAX_MESSAGE_BYTES = 2**30
 
 
@@ -26,12 +25,11 @@ class Frame:
 
     @cached_property
     def _message(self) -> Any:
-        """None if it cannot be parsed. The types are standard, so no bag need define them."""
+        """None if it cannot be parsed."""
+        ros1 = self.topic.encoding == "ros1"
         try:
-            if self.topic.encoding == "ros1":
-                return _types(Stores.ROS1_NOETIC).deserialize_ros1(self.payload, self.topic.kind)
-            return _types(Stores.ROS2_HUMBLE).deserialize_cdr(self._unpacked(), self.topic.kind)
-        except Exception:  # rosbags raises whatever its generated code runs into.
+            return parse_message(self.payload if ros1 else self._unpacked(), self.topic.kind, ros1)
+        except (BadImageError, zstandard.ZstdError):
             return None
 
     def _unpacked(self) -> bytes:
@@ -55,6 +53,3 @@ class Frame:
         if self._message is None:
             raise BadImageError("the message cannot be deserialised")
         return decode_message(self._message, enough)
-
-
-_types = cache(get_typestore)

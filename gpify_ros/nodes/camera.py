@@ -8,11 +8,12 @@ from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CompressedImage, Image
 
+from gpify_ros.images.parsing import COMPRESSED, RAW
 from gpify_ros.nodes.clocks import steady_timer
 
 _POLL_SECONDS = 0.25
 _PATIENCE_SECONDS = 3.0
-IMAGE_TYPES = {"sensor_msgs/msg/Image": Image, "sensor_msgs/msg/CompressedImage": CompressedImage}
+IMAGE_TYPES = {RAW: Image, COMPRESSED: CompressedImage}
 
 
 def matching_reliability(publishers: Sequence[Any]) -> Any:

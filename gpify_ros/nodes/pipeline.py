@@ -5,18 +5,20 @@ import time
 from typing import Any
 
 import numpy as np
+from builtin_interfaces.msg import Time
 from rclpy.node import Node
 from std_msgs.msg import Header
 
 from gpify_ros.gate.machine import Now
 from gpify_ros.images.messages import decode_message
+from gpify_ros.images.parsing import COMPRESSED, RAW, parse_message, prepare_parser
 from gpify_ros.model.attempt import attempt
 from gpify_ros.model.model import Model
 from gpify_ros.model.result import Result, Status
 from gpify_ros.nodes.camera import Camera
 from gpify_ros.nodes.clocks import nanoseconds, now
 from gpify_ros.nodes.declined import DeclinedFrames
-from gpify_ros.nodes.frames import image_message, parse
+from gpify_ros.nodes.frames import image_message
 from gpify_ros.nodes.health import Health, Judgement
 from gpify_ros.nodes.newest import NewestFrameWorker
 from gpify_ros.nodes.overlay import draw_verdict
@@ -44,11 +46,13 @@ class Pipeline:
         self._node, self._model, self._declined = node, model, declined
         self._verdicts, self._pictures = verdicts, pictures
         self._quiet_until: dict[tuple[Status, str], float] = {}
+        self._kind = COMPRESSED if settings.image_transport == "compressed" else RAW
+        prepare_parser(self._kind)
         self.health = Health(model.manifest.evidence)
         self.inference = NewestFrameWorker(self._classify, settings.max_rate)
         self._drawing = NewestFrameWorker(self._draw)
         self._saving = NewestFrameWorker(self._save, _SAVES_A_SECOND)
-        self.camera = Camera(node, settings.image_transport == "compressed", self._take)
+        self.camera = Camera(node, self._kind == COMPRESSED, self._take)
 
     def close(self) -> None:
         self.camera.close()
@@ -67,8 +71,9 @@ class Pipeline:
 
         def picture(enough: int | None) -> np.ndarray:
             nonlocal header
-            image = parse(serialised, self.camera.message_type)
-            header = image.header
+            image = parse_message(serialised, self._kind)
+            stamp = Time(sec=image.header.stamp.sec, nanosec=image.header.stamp.nanosec)
+            header = Header(stamp=stamp, frame_id=image.header.frame_id)
             return decode_message(image, enough)
 
         started = self.health.working_since = time.monotonic_ns()

@@ -12,7 +12,7 @@ from gpify_ros import InputError
 from gpify_ros.bags.bag import open_bag
 from gpify_ros.bags.cameras import choose_camera
 from gpify_ros.bags.finding import find_recordings
-from gpify_ros.bags.frame import IMAGE_KINDS
+from gpify_ros.images.parsing import IMAGE_KINDS
 from gpify_ros.images.pixels import BadImageError
 
 FRAMES = np.random.default_rng(0).integers(0, 256, (60, 120, 160, 3), np.uint8)

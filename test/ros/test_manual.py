@@ -25,7 +25,8 @@ def blocks(page, language):
 def follow(page, rig, folder):
     """Run each command in turn, and leave the nodes and the Python code running."""
     where = {"cwd": folder, "env": os.environ | {"PATH": f"{FOLDER}:{os.environ['PATH']}"}}
-    for line in "".join(blocks(page, "bash")).replace("\\\n", "").splitlines():
+    lines = "".join(blocks(page, "bash")).replace("\\\n", "").splitlines()
+    for line in filter(None, map(str.strip, lines)):
         if line.startswith("gpify-"):
             rig.run(["bash", "-c", f"exec {line.removesuffix('&')}"], **where)
         elif line.startswith("ros2 launch"):
