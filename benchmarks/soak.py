@@ -22,8 +22,9 @@ from sensor_msgs.msg import Image
 
 from gpify_ros.demo.ground import plan_drive
 from gpify_ros.msg import ClassificationConfidence
-from gpify_ros.nodes.clocks import nanoseconds, now
+from gpify_ros.nodes.clocks import now
 from gpify_ros.nodes.frames import image_message
+from gpify_ros.times import nanoseconds
 
 SIZES = ((320, 240), (642, 480), (800, 600), (1280, 720))
 ENCODINGS = {"rgb8": 3, "bgra8": 4, "mono16": 2, "bayer_rggb8": 1, "yuv422_yuy2": 2}

@@ -13,7 +13,16 @@ from gpify_ros.training.train import train_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
-isolate()
+if "PYTEST_XDIST_WORKER" not in os.environ:  # A worker inherits it.
+    isolate()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker takes all of ROS, whose /clock is shared, and trains the model on trash once."""
+    for item in items:
+        together = item.path.parent.name == "ros" or "trash_folder" in item.fixturenames
+        item.add_marker(pytest.mark.xdist_group("ros" if together else item.path.stem))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -21,6 +21,7 @@ from gpify_ros.bags.ros1_file import Ros1File
 from gpify_ros.bags.sqlite_file import SqliteFile
 from gpify_ros.bags.storage import Storage, Topic
 from gpify_ros.errors import InputError
+from gpify_ros.times import SECOND
 
 _log = logging.getLogger(__name__)
 _SPLIT_GAP_SECONDS = 10
@@ -52,7 +53,7 @@ class Bag:
         }
         self._missing = _missing_files(recording)
         for (_, earlier), (file, later) in pairwise(self._storages.items()):
-            if later.end and abs(gap := (later.start - earlier.end) / 1e9) > _SPLIT_GAP_SECONDS:
+            if later.end and abs(gap := (later.start - earlier.end) / SECOND) > _SPLIT_GAP_SECONDS:
                 _log.warning(
                     "%s is taken as the next split of %s, though it is %.0f s from the one before. "
                     "If it is a recording of its own, give the files one by one.",
@@ -83,7 +84,7 @@ def open_bag(recording: Recording) -> Iterator[Bag]:
 
 
 def _cut_off(file: Path, elapsed: int) -> str:
-    where = f"ends at {elapsed / 1e9:.2f} s" if elapsed >= 0 else "gives nothing"
+    where = f"ends at {elapsed / SECOND:.2f} s" if elapsed >= 0 else "gives nothing"
     return f"{file.name} is cut off or damaged, and {where}"
 
 

@@ -11,6 +11,7 @@ from gpify_ros.bags.storage import Topic
 from gpify_ros.images.messages import decode_message
 from gpify_ros.images.parsing import parse_message
 from gpify_ros.images.pixels import BadImageError
+from gpify_ros.times import nanoseconds
 
 MAX_MESSAGE_BYTES = 2**30
 
@@ -42,8 +43,7 @@ class Frame:
 
     @property
     def stamp(self) -> int:
-        stamp = self._message and self._message.header.stamp
-        return int(stamp.sec * 10**9 + stamp.nanosec) if stamp else 0
+        return nanoseconds(self._message.header.stamp) if self._message else 0
 
     @property
     def frame_id(self) -> str:

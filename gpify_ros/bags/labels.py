@@ -12,6 +12,7 @@ from gpify_ros.bags.bag import Bag
 from gpify_ros.bags.finding import Recording
 from gpify_ros.bags.label_file import Row
 from gpify_ros.errors import InputError
+from gpify_ros.times import SECOND
 
 _log = logging.getLogger(__name__)
 UNKNOWN = "unknown"
@@ -85,7 +86,7 @@ def _is_named(recording: Recording, name: str) -> bool:
 
 def labels_for(bag: Bag, rows: Sequence[Row]) -> Labels:
     """A time counts from the bag's first message, unless it is a Unix time within the bag."""
-    first, length = bag.start / 1e9, (bag.end - bag.start) / 1e9
+    first, length = bag.start / SECOND, (bag.end - bag.start) / SECOND
     placed = []
     for row in rows:
         absolute = row.start > length and row.start >= first - SLACK_SECONDS

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from gpify_ros.gate.machine import SECOND, Gate, Now, Verdict
+from gpify_ros.gate.machine import Gate, Now, Verdict
 from gpify_ros.model.model import Model
 from gpify_ros.model.result import Result
 from gpify_ros.settings import GateSettings
+from gpify_ros.times import SECOND
 
 
 def drive_in_process(

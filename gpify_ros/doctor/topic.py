@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpify_ros.doctor.finding import Finding
-from gpify_ros.gate.machine import SECOND
 from gpify_ros.gate.stamps import clock_offset, stamp_fault
 from gpify_ros.nodes.sampling import Sample
 from gpify_ros.settings import GateSettings
+from gpify_ros.times import SECOND
 
 # Fast DDS's default shared-memory segment.
 LARGE_BYTES = 512 * 1024

@@ -5,8 +5,8 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from gpify_ros.settings import GateSettings
+from gpify_ros.times import SECOND
 
-SECOND = 10**9
 _ACCEPTED = 1
 
 

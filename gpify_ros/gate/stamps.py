@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from statistics import median
 
-from gpify_ros.gate.machine import SECOND
 from gpify_ros.settings import GateSettings
+from gpify_ros.times import SECOND
 
 
 def clock_offset(stamps: Sequence[int], arrivals: Sequence[int]) -> float:

@@ -8,7 +8,8 @@ from builtin_interfaces.msg import Time
 from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 
-from gpify_ros.gate.machine import SECOND, Now
+from gpify_ros.gate.machine import Now
+from gpify_ros.times import stamp_fields
 
 
 def now(node: Node) -> Now:
@@ -20,11 +21,5 @@ def steady_timer(node: Node, seconds: float, callback: Callable[[], None]) -> An
     return node.create_timer(seconds, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
 
-# rclpy's own Time refuses a negative stamp, which a faulty camera can send.
-def nanoseconds(stamp: Time) -> int:
-    return int(stamp.sec * SECOND + stamp.nanosec)
-
-
 def to_stamp(nanoseconds: int) -> Time:
-    seconds, rest = divmod(nanoseconds, SECOND)
-    return Time(sec=min(seconds, 2**31 - 1), nanosec=rest)
+    return Time(**stamp_fields(nanoseconds))

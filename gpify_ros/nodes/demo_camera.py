@@ -16,10 +16,10 @@ from sensor_msgs.msg import Image
 from gpify_ros.errors import InputError
 from gpify_ros.model.result import Result
 from gpify_ros.msg import ClassificationConfidence, GateState
-from gpify_ros.nodes.clocks import nanoseconds
 from gpify_ros.nodes.frames import image_message
 from gpify_ros.nodes.isolation import isolate, private_namespace
 from gpify_ros.nodes.verdicts import from_message
+from gpify_ros.times import nanoseconds
 
 _FRAME_SECONDS = 0.1
 _RESEND_SECONDS = 1.0

@@ -8,11 +8,12 @@ from std_msgs.msg import Bool, Header
 
 from gpify_ros.gate.machine import Gate, Reason, State, Verdict
 from gpify_ros.msg import ClassificationConfidence, ClassNames, GateState
-from gpify_ros.nodes.clocks import nanoseconds, now, steady_timer, to_stamp
+from gpify_ros.nodes.clocks import now, steady_timer, to_stamp
 from gpify_ros.nodes.parameters import Parameters
 from gpify_ros.nodes.running import run_node
 from gpify_ros.nodes.topics import LATCHED, VERDICTS, under_verdicts
 from gpify_ros.settings import GateSettings
+from gpify_ros.times import nanoseconds
 
 # The gate must see every declined frame, so it queues what the classifier's depth of 1 sends.
 _QUEUE = 100

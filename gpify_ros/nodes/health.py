@@ -8,9 +8,10 @@ from enum import IntEnum
 from statistics import median
 
 from gpify_ros.confidence.evidence import Evidence
-from gpify_ros.gate.machine import SECOND, Now
+from gpify_ros.gate.machine import Now
 from gpify_ros.gate.stamps import clock_offset, stamp_fault
 from gpify_ros.model.result import Result, Status
+from gpify_ros.times import SECOND
 
 WINDOW = 5 * SECOND
 # The share of unfamiliar frames is taken over at most the first, and at least the second.

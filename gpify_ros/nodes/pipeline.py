@@ -16,7 +16,7 @@ from gpify_ros.model.attempt import attempt
 from gpify_ros.model.model import Model
 from gpify_ros.model.result import Result, Status
 from gpify_ros.nodes.camera import Camera
-from gpify_ros.nodes.clocks import nanoseconds, now
+from gpify_ros.nodes.clocks import now
 from gpify_ros.nodes.declined import DeclinedFrames
 from gpify_ros.nodes.frames import image_message
 from gpify_ros.nodes.health import Health, Judgement
@@ -24,6 +24,7 @@ from gpify_ros.nodes.newest import NewestFrameWorker
 from gpify_ros.nodes.overlay import draw_verdict
 from gpify_ros.nodes.verdicts import to_message
 from gpify_ros.settings import ClassifierSettings
+from gpify_ros.times import nanoseconds
 
 _LOG_EVERY_SECONDS = 5.0
 _PARTICULARS = re.compile(r"\d+|['\"].*['\"]", re.DOTALL)

@@ -19,7 +19,8 @@ from gpify_ros.gate.machine import Now
 from gpify_ros.images.messages import decode_message
 from gpify_ros.images.pixels import BadImageError
 from gpify_ros.nodes.camera import IMAGE_TYPES, matching_reliability, published_images
-from gpify_ros.nodes.clocks import nanoseconds, now
+from gpify_ros.nodes.clocks import now
+from gpify_ros.times import nanoseconds
 
 _DISCOVERY_SECONDS = 4.0
 _SETTLING_SECONDS = 0.5

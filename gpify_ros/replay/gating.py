@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from gpify_ros.gate.machine import SECOND, Gate, Now, State, Verdict
+from gpify_ros.gate.machine import Gate, Now, State, Verdict
 from gpify_ros.settings import GateSettings
+from gpify_ros.times import SECOND
 
 # A recorder's clock can jump by years, so a long silence has heartbeats only at its ends.
 _QUIET_BEATS = 600

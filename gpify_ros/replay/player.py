@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from gpify_ros.bags.bag import Bag
-from gpify_ros.gate.machine import SECOND, State, Verdict
+from gpify_ros.gate.machine import State, Verdict
 from gpify_ros.gate.stamps import stamp_fault
 from gpify_ros.model.attempt import Attempt, attempt
 from gpify_ros.model.model import Model
@@ -16,6 +16,7 @@ from gpify_ros.replay.trace import Trace
 from gpify_ros.reports.tables import WriteRow
 from gpify_ros.settings import ClassifierSettings, GateSettings
 from gpify_ros.threads import threaded_map
+from gpify_ros.times import SECOND
 
 _RESULT_FIELDS = ("label", "confidence", "softmax_probability", "in_distribution_probability")
 COLUMNS = ("bag", "time", "received_ns", "stamp_ns", "truth", "status", *_RESULT_FIELDS, "gate")

@@ -10,7 +10,6 @@ from gpify_ros.bags.each import check_apart, for_each_bag
 from gpify_ros.bags.finding import RESULTS_SUFFIX, Recording, find_recordings, safe_name
 from gpify_ros.bags.label_file import read_label_file
 from gpify_ros.bags.labels import labels_for, share_out, with_classes
-from gpify_ros.gate.machine import SECOND
 from gpify_ros.model.folder import read_model
 from gpify_ros.model.model import Model
 from gpify_ros.progress import Report
@@ -23,6 +22,7 @@ from gpify_ros.replay.trace import Trace
 from gpify_ros.reports.folder import ReportFolder
 from gpify_ros.reports.pages import render
 from gpify_ros.reports.tables import csv_rows
+from gpify_ros.times import SECOND
 
 _log = logging.getLogger(__name__)
 FRAMES = "frames.csv"

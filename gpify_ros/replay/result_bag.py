@@ -10,8 +10,9 @@ import numpy as np
 from rosbags.rosbag2 import StoragePlugin, Writer
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
-from gpify_ros.gate.machine import SECOND, Reason, State
+from gpify_ros.gate.machine import Reason, State
 from gpify_ros.model.result import Result, Status
+from gpify_ros.times import stamp_fields
 
 VERDICT, STATE = "gpify_ros/msg/ClassificationConfidence", "gpify_ros/msg/GateState"
 # Under /replay, so that playing the bag cannot unlock a robot.
@@ -81,8 +82,7 @@ class ResultBag:
         return self._new("std_msgs/msg/Header", stamp=self._stamp(time), frame_id=frame_id)
 
     def _stamp(self, time: int) -> Any:
-        seconds, rest = divmod(time, SECOND)
-        return self._new("builtin_interfaces/msg/Time", sec=min(seconds, 2**31 - 1), nanosec=rest)
+        return self._new("builtin_interfaces/msg/Time", **stamp_fields(time))
 
     def _new(self, kind: str, **fields: Any) -> Any:
         return self._store.types[kind](**fields)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gpify_ros.bags.frame import Frame
-from gpify_ros.gate.machine import SECOND
+from gpify_ros.times import SECOND
 
 
 class Turn(NamedTuple):

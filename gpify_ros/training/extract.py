@@ -25,6 +25,7 @@ from gpify_ros.images.photos import is_litter
 from gpify_ros.images.pixels import BadImageError
 from gpify_ros.progress import Report, tracked
 from gpify_ros.threads import threaded_map
+from gpify_ros.times import SECOND
 from gpify_ros.training.recordings import photo_name
 
 _log = logging.getLogger(__name__)
@@ -103,7 +104,7 @@ def _wanted(
 ) -> Iterator[tuple[Frame, str]]:
     due = -np.inf
     for frame in frames:
-        seconds = (frame.received - start) / 1e9
+        seconds = (frame.received - start) / SECOND
         if (folder := truth.at(seconds)) is None:
             done.skipped["unlabelled"] += 1
         elif seconds < due:

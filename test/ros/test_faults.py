@@ -12,8 +12,9 @@ from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import Image
 
 from gpify_ros.msg import GateState
-from gpify_ros.nodes.clocks import nanoseconds, to_stamp
+from gpify_ros.nodes.clocks import to_stamp
 from gpify_ros.nodes.frames import image_message
+from gpify_ros.times import nanoseconds
 
 TIMEOUT = 1.0
 # While a fault lasts, the gate must stay locked for this many of its messages.
