@@ -9,23 +9,31 @@ from pathlib import Path
 import numpy as np
 
 from gpify_ros import Model
-from gpify_ros.images.photos import find_photos, read_photo
-from gpify_ros.model.runtimes.second_look import SecondLook
+from gpify_ros.cli.terminal import progress
+from gpify_ros.evaluation.judging import kinds_of
+from gpify_ros.evaluation.metrics import Ranking
+from gpify_ros.evaluation.trial import gather_trial
+from gpify_ros.model.examining import examine_photos
 
 
 def main(folder: Path, task: Path) -> None:
-    known, unknown = find_photos(task / "test"), find_photos(task / "unknown")
-    models = Model.load(folder), Model.load(folder, fast=False)
-    fast, plain = ([model(read_photo(path)) for path in known + unknown] for model in models)
-    same = [(a.label, a.status) == (b.label, b.status) for a, b in zip(fast, plain, strict=True)]
+    models = Model.load(folder, bulk=True), Model.load(folder, fast=False)
+    verdicts, excess = [], []
+    with progress() as report:
+        trial = gather_trial(task / "test", [task / "unknown"], models[0].classes, set(), report)
+        for model in models:
+            results = [r for batch, _ in examine_photos(model, trial.paths, report) for r in batch]
+            verdicts.append(np.array([(result.class_id, result.status) for result in results]))
+            confidences = np.array([result.confidence for result in results])
+            ranking = Ranking(confidences, kinds_of(verdicts[-1][:, 0], trial))
+            excess.append(ranking.metrics()["excess_aurc"])
+    same = np.equal(*verdicts).all(1)
     print(f"{task.name}, {models[0].manifest.backbone.name}, {models[0].runtime.name}")
     print(
-        f"  same label and status as the plain runtime: {np.mean(same[: len(known)]):.1%} of "
-        f"test photos, {np.mean(same[len(known) :]):.1%} of unknown photos"
+        f"  same label and status as the plain runtime: {same[trial.known].mean():.1%} of "
+        f"test photos, {same[~trial.known].mean():.1%} of unknown photos"
     )
-    if isinstance(runtime := models[0].runtime, SecondLook):
-        close = [runtime.close_call(runtime.quick(read_photo(path))) for path in known + unknown]
-        print(f"  close calls, run again in float32: {np.mean(close):.1%}")
+    print("  excess AURC: {:.2f}, and {:.2f} in the plain runtime".format(*excess))
 
 
 if __name__ == "__main__":

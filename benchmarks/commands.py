@@ -1,8 +1,8 @@
 """Times the start and the offline commands, each beside the work that it cannot avoid.
 
-python benchmarks/commands.py MODEL TASK
+python benchmarks/commands.py TASK MODEL [BACKBONE]
 
-MODEL must be trained on TASK/train.
+It writes MODEL, from TASK/train.
 """
 
 import subprocess
@@ -20,6 +20,7 @@ from gpify_ros import Model
 from gpify_ros.evaluation.speed import time_in_turns
 from gpify_ros.images.photos import find_photos
 from gpify_ros.model.framing import network_input
+from gpify_ros.model.manifest import DEFAULT_BACKBONE
 from gpify_ros.model.probes import FrameProbes
 from gpify_ros.model.readout import Readout
 from gpify_ros.model.runtimes.choice import choose_runtime
@@ -90,27 +91,25 @@ def batched_seconds(model: Model, photo: Path) -> float:
     return seconds(lambda: deque(threaded_map(runtime, [pixels] * 300, runtime.workers), 0)) / 300
 
 
-def main(folder: Path, task: Path) -> None:
-    model, (train, test, unknown) = (
-        Model.load(folder),
-        (task / n for n in ("train", "test", "unknown")),
-    )
-    photo, learned = find_photos(test)[0], len(find_photos(train))
-    judged = len(find_photos(test) + find_photos(unknown))
+def main(task: str, output: str, backbone: str = DEFAULT_BACKBONE) -> None:
+    train, test, unknown = (Path(task, name) for name in ("train", "test", "unknown"))
+    training = gpify("train", train, "-o", folder := Path(output), "--backbone", backbone)
+    model, learned = Model.load(folder), len(find_photos(train))
+    judged = find_photos(test) + find_photos(unknown)
+
+    def command_row(name: str, taken: float, images: int) -> None:
+        bare = images * batched_seconds(model, judged[0])
+        row(f"`{name}`", taken, f"The backbone, on {images:,} images", bare)
+
     print("| Work | Time | Against | Time | Ratio |\n" + "|---" * 5 + "|")
-    start(folder, model, photo)
+    command_row("train", training, learned * min(MAX_VIEWS, max(1, ENOUGH_ROWS // learned)))
+    start(folder, model, judged[0])
     tail(model)
-    views = min(MAX_VIEWS, max(1, ENOUGH_ROWS // learned))
+    command_row("predict", gpify("predict", folder, test, unknown), len(judged))
     with tempfile.TemporaryDirectory() as out:
-        backbone = ("--backbone", model.manifest.backbone.name)
-        for name, images, arguments in (
-            ("train", learned * views, (train, "-o", f"{out}/model", *backbone)),
-            ("predict", judged, (folder, test, unknown)),
-            ("evaluate", judged, (folder, test, "--unknown", unknown, "-o", f"{out}/r", "--quick")),
-        ):
-            bare = images * batched_seconds(model, photo)
-            row(f"`{name}`", gpify(name, *arguments), f"The backbone, on {images:,} images", bare)
+        taken = gpify("evaluate", folder, test, "--unknown", unknown, "-o", out, "--quick")
+    command_row("evaluate", taken, len(judged))
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(*sys.argv[1:])

@@ -3,7 +3,8 @@
 scripts/offline python benchmarks/latency.py MODEL
 
 Frames are 1280 x 720 rgb8, over shared memory. The model's own time is taken in this process,
-in turns with the node's, after the same pause.
+in turns with the node's, after the same pause. So is that of a frame as large which the node
+refuses unread, and which therefore costs only the transport.
 """
 
 import os
@@ -42,23 +43,30 @@ def round_trips(node: Any, model: Model) -> None:
         ClassificationConfidence, "classification", lambda _: heard.append(time.perf_counter()), 1
     )
     executor.add_node(node)
-    deadline, times = time.monotonic() + 120, []
+    deadline = time.monotonic() + 120
     while not heard and time.monotonic() < deadline:
         camera.publish(image)
         executor.spin_once(timeout_sec=1)
-    for _ in range(FRAMES):
+
+    def round_trip(message: bytes) -> float:
         executor.spin_once(timeout_sec=PAUSE)
         heard.clear()
         sent = time.perf_counter()
-        camera.publish(image)
+        camera.publish(message)
         executor.spin_once(timeout_sec=5)
+        return heard[0] - sent
+
+    def alone() -> float:
         time.sleep(PAUSE)
         started = time.perf_counter()
         model(frame)
-        times.append((heard[0] - sent, time.perf_counter() - started))
-    (whole, own), (slow_whole, slow_own) = 1000 * np.percentile(times, (50, 99), axis=0)
-    print(f"Published to received: median {whole:.1f} ms, 99% {slow_whole:.1f} ms")
-    print(f"The model alone: median {own:.1f} ms, 99% {slow_own:.1f} ms")
+        return time.perf_counter() - started
+
+    refused = serialize_message(image_message(frame, "none"))
+    times = [(round_trip(image), alone(), round_trip(refused)) for _ in range(FRAMES)]
+    names = ("Published to received", "The model alone", "Transport alone")
+    for name, (middle, slow) in zip(names, np.percentile(times, (50, 99), 0).T, strict=True):
+        print(f"{name}: median {1000 * middle:.1f} ms, 99% {1000 * slow:.1f} ms")
 
 
 def idle(processes: dict[str, subprocess.Popen[bytes]]) -> None:

@@ -1,5 +1,6 @@
 """From a frame to the pixels that the network sees."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,9 @@ from gpify_ros.images.photos import read_photo
 from gpify_ros.images.pixels import full_size
 from gpify_ros.model.manifest import CentreCrop, Preprocessing
 from gpify_ros.model.result import Roi
+
+# A message's pixels are read-only. They are only read here, and a copy costs as much as the resize.
+warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
 
 
 def resize(frame: Tensor, size: int) -> Tensor:
@@ -27,8 +31,7 @@ def resize(frame: Tensor, size: int) -> Tensor:
 
 
 def squared(rgb: np.ndarray, size: int) -> np.ndarray:
-    # torch.from_numpy needs both, and a frame that has them is not copied.
-    frame = torch.from_numpy(np.require(rgb, requirements=("C", "W")))
+    frame = torch.from_numpy(np.ascontiguousarray(rgb))
     return np.ascontiguousarray(resize(frame, size).numpy())
 
 
