@@ -29,9 +29,8 @@ def test_near_the_data_gpify_follows_the_gp_and_far_away_both_go_to_chance(centr
 
 def test_on_mnist_gpify_follows_the_gp_and_far_away_both_go_to_chance(monkeypatch):
     monkeypatch.setattr(paper_recipe, "EPOCHS", 100)
-    monkeypatch.setattr(mnist, "GP_DIGITS", 800)
     digits, labels = mnist.load_digits(None)
-    gp, ours = mnist.fit_rivals(digits[300:2400], labels[300:2400])
+    gp, ours = mnist.fit_rivals(digits[300:2400], labels[300:2400], 800)
     near, far = digits[:300], 5 * digits[:300] + 2 * np.random.default_rng(0).random((300, 784))
     answers = ours.confidences(near)
     assert np.mean(answers.argmax(1) == gp.predict(near)) > 0.85
