@@ -27,6 +27,7 @@ from gpify_ros.errors import InputError
 _UsageError: type[typer.BadParameter] = typer.BadParameter.__bases__[0]
 app = typer.Typer(
     help="Tells a robot when not to trust its camera classifier.",
+    epilog="`gpify --version` prints the release.",
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},

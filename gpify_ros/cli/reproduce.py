@@ -78,5 +78,5 @@ def reproduce(
         print(
             *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table.rows), "", sep="\n"
         )
-    print("In percent, with the paper's ImageNet figures in brackets.")
+    print("In percent. Brackets hold the paper's ImageNet figures, for its own backbones.")
     print(f"Wrote {output / folder.REPORT}, with JSON and CSV beside it.")

@@ -8,6 +8,7 @@ from gpify_ros.model.result import Result
 
 # A sound flow puts about one known photo in a thousand below its whole reference set.
 COLLAPSED = 0.25
+COIN_TOSS = 0.5
 
 
 def as_json_line(model_id: str, manifest: Manifest) -> str:
@@ -18,7 +19,7 @@ def expectations(manifest: Manifest) -> list[str]:
     """How far to trust a model."""
     lines, at_floor = _promise(manifest), manifest.evidence.known_at_floor
     if bare := manifest.photos_per_class.count(0):
-        lines.append(f"The {bare} classes that have no photos are never accepted.")
+        lines.append(f"Classes that have no photos, and so are never accepted: {bare}.")
     if manifest.recipe != "paper" or at_floor < COLLAPSED:
         return lines
     return [
@@ -35,7 +36,7 @@ def _promise(manifest: Manifest) -> list[str]:
     accuracy = f"Accuracy: {evidence.accuracy:.1%} on {evidence.photos} held-out photos."
     if evidence.risk is None:
         supported = math.ceil(100 * evidence.lowest_supported_risk) / 100
-        other_way = f", or give --max-risk {supported:g}" if supported < 1 else ""
+        other_way = f", or give --max-risk {supported:g}" if supported < COIN_TOSS else ""
         return [
             accuracy,
             f"Accepts: NOTHING. The photos cannot support a risk of {max_risk}.",

@@ -5,7 +5,7 @@ from io import BytesIO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from gpify_ros.images.pixels import BadImageError, Reduced, check_size, to_8_bits
+from gpify_ros.images.pixels import TOO_LARGE, BadImageError, Reduced, check_size, to_8_bits
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "PPM", "GIF")
 
@@ -28,6 +28,8 @@ def decode_picture(data: bytes, *, upright: bool, enough: int | None = None) -> 
         rgb = np.array(picture if picture.mode == "RGB" else picture.convert("RGB"))
     except UnidentifiedImageError:
         raise BadImageError(f"it is not a picture in one of {', '.join(_FORMATS)}") from None
+    except Image.DecompressionBombError:
+        raise BadImageError(f"it is {TOO_LARGE}") from None
     except Exception as error:  # Pillow's decoders raise many types on damaged data.
         raise BadImageError(str(error)) from error
     if decoded == size:

@@ -6,6 +6,7 @@ import numpy as np
 from gpify_ros.errors import InputError
 
 MAX_PIXELS = 80_000_000
+TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels"
 
 
 class BadImageError(InputError):
@@ -31,9 +32,7 @@ def check_size(width: int, height: int) -> None:
     if width < 1 or height < 1:
         raise BadImageError(f"the image is empty ({width} x {height})")
     if width * height > MAX_PIXELS:
-        raise BadImageError(
-            f"{width} x {height} is over the limit of {MAX_PIXELS // 10**6} megapixels"
-        )
+        raise BadImageError(f"{width} x {height} is {TOO_LARGE}")
 
 
 def to_8_bits(pixels: np.ndarray) -> np.ndarray:

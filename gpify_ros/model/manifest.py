@@ -65,6 +65,8 @@ class Manifest(_Frozen):
     classes: tuple[str, ...] = Field(min_length=2)
     photos_per_class: tuple[int, ...]
     """A class with none is never accepted."""
+    least_contrasts: tuple[float, ...] = ()
+    """For each class. A frame with less is never accepted as that class."""
     backbone: BackboneSpec
     own_head: bool = False
     """Whether the network's own last layer classifies, or one that the recipe fitted."""

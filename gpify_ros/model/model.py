@@ -14,6 +14,7 @@ from gpify_ros.confidence.paper import PaperGPify
 from gpify_ros.confidence.scorer import GPify
 from gpify_ros.confidence.scores import Scorer
 from gpify_ros.errors import InputError
+from gpify_ros.images.contrast import contrast
 from gpify_ros.images.pixels import check_size
 from gpify_ros.model.backbone import Backbone
 from gpify_ros.model.close_call import CloseCall
@@ -115,9 +116,9 @@ class Model:
         if not np.isfinite(values).all():
             return self.failure(Status.INFERENCE_ERROR), row.features
         class_id, pr = int(row.class_id), row.in_distribution_probability
-        has_photos = self.manifest.photos_per_class[class_id] > 0
+        possible = self._could_show(rgb, class_id)
         result = Result(
-            status=judge(row.confidence, row.softmax_probability, pr, threshold, has_photos),
+            status=judge(row.confidence, row.softmax_probability, pr, threshold, possible),
             threshold=threshold,
             model_id=self.model_id,
             class_id=class_id,
@@ -145,6 +146,11 @@ class Model:
     def failure(self, status: Status) -> Result:
         """The result for a frame that could not be judged."""
         return Result(status, self.threshold, self.model_id)
+
+    def _could_show(self, rgb: np.ndarray, class_id: int) -> bool:
+        least = self.manifest.least_contrasts
+        blank = bool(least) and contrast(rgb) < least[class_id]
+        return self.manifest.photos_per_class[class_id] > 0 and not blank
 
     def _fault(self, runtime: Runtime) -> str | None:
         return self._probes.fault(runtime, self._readout, self.manifest.preprocessing.size)

@@ -47,9 +47,10 @@ class Result:
 
 
 def judge(
-    confidence: float, softmax_probability: float, pr: float, threshold: float, has_photos: bool
+    confidence: float, softmax_probability: float, pr: float, threshold: float, possible: bool
 ) -> Status:
-    if confidence >= threshold and has_photos:
+    """`possible` is false for a class with no photos, and for a frame too blank to show it."""
+    if confidence >= threshold and possible:
         return Status.ACCEPTED
     if softmax_probability < threshold and pr >= 0.5:
         return Status.AMBIGUOUS

@@ -23,6 +23,7 @@ from gpify_ros.model.manifest import Manifest, Schedule
 from gpify_ros.model.probes import FrameProbes, Probes
 from gpify_ros.model.weights import Weights, serialised
 from gpify_ros.progress import Report
+from gpify_ros.training.blanks import least_contrasts
 from gpify_ros.training.features import extract_features
 from gpify_ros.training.tampering import fit_grain
 
@@ -99,6 +100,7 @@ class Assembly:
         return Manifest(
             classes=dataset.classes,
             photos_per_class=dataset.photos_per_class,
+            least_contrasts=least_contrasts(dataset, self.backbone.preprocessing),
             backbone=self.backbone.spec,
             own_head=self.head is not None,
             schedule=self.schedule,

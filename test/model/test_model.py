@@ -10,10 +10,13 @@ from scipy.special import expit
 from skimage import data
 
 from gpify_ros import InputError, Model, Status
+from gpify_ros.dataset import scan_dataset
 from gpify_ros.model.devices import choose_device
 from gpify_ros.model.framing import resize
+from gpify_ros.model.manifest import Preprocessing
 from gpify_ros.model.networks import empty_backbone, new_backbone
 from gpify_ros.model.result import Roi, judge
+from gpify_ros.training.blanks import least_contrasts
 
 
 def test_known_ground_is_accepted_and_nothing_else(ground_model, drive):
@@ -48,8 +51,8 @@ def test_a_result_follows_from_its_published_parts(ground_model, drive):
     ],
 )
 def test_status_says_why(confidence, softmax, pr, status):
-    assert judge(confidence, softmax, pr, 0.8, has_photos=True) == status
-    assert judge(confidence, softmax, pr, 0.8, has_photos=False) != Status.ACCEPTED
+    assert judge(confidence, softmax, pr, 0.8, possible=True) == status
+    assert judge(confidence, softmax, pr, 0.8, possible=False) != Status.ACCEPTED
 
 
 def test_nan_from_the_network_is_an_inference_error(ground_model, drive, monkeypatch):
@@ -130,3 +133,25 @@ def test_a_missing_gpu_is_an_error_and_not_a_slow_surprise(ground_folder):
         Model.load(ground_folder, "cuda:99")
     with pytest.raises(InputError, match="auto, cpu, cuda"):
         choose_device("gpu")
+
+
+def test_a_blank_frame_is_not_accepted_even_if_the_flow_finds_it_familiar(ground_folder, drive):
+    model = Model.load(ground_folder, fast=False)
+    row = model.runtime(next(step.frame for step in drive if model(step.frame).accepted))
+    model.runtime = lambda rgb: row
+    noise = np.random.default_rng(0).normal(0, 3, (480, 640, 3))
+    for colour in ((0, 0, 0), (12, 10, 9), (255, 255, 255), (160, 120, 70)):
+        result = model((noise + colour).clip(0, 255).astype(np.uint8))
+        assert (result.status, result.confidence >= result.threshold) == (Status.UNFAMILIAR, True)
+    assert all(model(step.frame).accepted for step in drive if step.known)
+
+
+def test_a_class_that_is_itself_blank_can_be_accepted(few_photos):
+    (few_photos / "belt").mkdir()
+    for shade in range(40, 46):
+        Image.new("RGB", (64, 48), (shade,) * 3).save(few_photos / f"belt/{shade}.png")
+    Image.new("RGB", (1, 1)).save(few_photos / "brick/stray.png")
+    dataset = scan_dataset(few_photos, lambda *_: None)
+    belt, brick, *_ = least_contrasts(dataset, Preprocessing(size=32, mean=[0] * 3, std=[1] * 3))
+    assert belt == 0
+    assert brick > 2

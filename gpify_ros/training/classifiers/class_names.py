@@ -42,7 +42,7 @@ def name_outputs(
     if strays := [folder for folder in folders if folder not in matched]:
         raise InputError(
             f"the classifier has no class called {listed(strays)} (it has {listed(scheme)}): "
-            "rename the folder, or give --class-names a file with a name for each output"
+            "rename the folder, or name each output in a file for --class-names"
         )
     owners = {index: folder for folder, index in matched.items()}
     if twins := [folder for folder, index in matched.items() if owners[index] != folder]:
@@ -75,4 +75,4 @@ def _find(folder: str, names: list[str]) -> int | None:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name).casefold())
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", name).casefold())
