@@ -26,7 +26,7 @@ def main(folder: Path, task: Path) -> None:
             verdicts.append(np.array([(result.class_id, result.status) for result in results]))
             confidences = np.array([result.confidence for result in results])
             ranking = Ranking(confidences, kinds_of(verdicts[-1][:, 0], trial))
-            excess.append(ranking.metrics()["excess_aurc"])
+            excess.append(float(ranking.metrics()["excess_aurc"]))
     same = np.equal(*verdicts).all(1)
     print(f"{task.name}, {models[0].manifest.backbone.name}, {models[0].runtime.name}")
     print(

@@ -20,6 +20,8 @@ from gpify_ros.model.framing import framed
 from gpify_ros.model.manifest import CentreCrop, Preprocessing
 from gpify_ros.training.classifiers.class_names import name_outputs, read_class_names
 from gpify_ros.training.classifiers.classifier import load_classifier
+from gpify_ros.training.classifiers.libraries import build
+from gpify_ros.training.classifiers.saved import Saved
 from gpify_ros.training.network import Source
 from gpify_ros.training.train import train_model
 
@@ -178,3 +180,12 @@ def test_folders_that_match_no_single_output_are_named(names, folders, message):
 def test_a_list_of_names_saved_on_windows_reads_the_same(tmp_path):
     (tmp_path / "names.txt").write_bytes("\ufeffcafé \r\nb\r\n\r\n".encode())
     assert read_class_names(tmp_path / "names.txt") == ["café", "b"]
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [{"crop_mode": "Squash"}, {"crop_pct": "n/a"}, {"input_size": [3, 64, 96]}, {"std": [1, 0, 1]}],
+)
+def test_mistyped_preprocessing_is_named(entry):
+    with pytest.raises(InputError, match=next(iter(entry))):
+        build("resnet18", Saved({}, data_config=entry), None, False)

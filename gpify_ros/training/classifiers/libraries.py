@@ -1,11 +1,12 @@
 """Builds a whole timm or torchvision classifier, with the preprocessing that belongs to it."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import timm
 import timm.data
 import torchvision
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
 from torch import nn
 
 from gpify_ros.errors import InputError, listed
@@ -29,6 +30,17 @@ class Whole(NamedTuple):
     names: list[str] | None
 
 
+class _TimmInput(BaseModel, allow_inf_nan=False):
+    """timm's preprocessing, as far as a model can repeat it. A user may have typed it."""
+
+    input_size: tuple[Literal[3], PositiveInt, PositiveInt]
+    interpolation: Literal["bilinear", "bicubic"]
+    crop_mode: Literal["center", "squash"]
+    crop_pct: float = Field(gt=0.1)
+    mean: tuple[float, float, float]
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
+
+
 def build(name: str, saved: Saved | None, size: int | None, final_only: bool) -> Whole:
     if name.startswith(TORCHVISION):
         return _from_torchvision(name.removeprefix(TORCHVISION), saved, size)
@@ -38,13 +50,8 @@ def build(name: str, saved: Saved | None, size: int | None, final_only: bool) ->
 def _from_timm(name: str, saved: Saved | None, size: int | None, final_only: bool) -> Whole:
     name, entry = timm_entry(name)
     given = (saved.data_config if saved else {}) | ({"input_size": (3, size, size)} if size else {})
-    config = timm.data.resolve_data_config(given, entry.to_dict())
-    (channels, size, width), mode = config["input_size"], config["interpolation"]
-    if (channels, width) != (3, size) or config["crop_mode"] == "border" or mode[:2] != "bi":
-        raise InputError(
-            f"{name} takes {channels} x {size} x {width} by {mode} and {config['crop_mode']}, but "
-            "only a bilinear or bicubic square of RGB is supported: use GPify.fit from Python"
-        )
+    config = _input_of(name, timm.data.resolve_data_config(given, entry.to_dict()))
+    size = config.input_size[-1]
     sized = entry.fixed_input_size
     arguments = (saved.arguments if saved else {}) | {"img_size": size if sized else None}
     if saved:
@@ -60,15 +67,28 @@ def _from_timm(name: str, saved: Saved | None, size: int | None, final_only: boo
         except Exception as error:
             raise download_failure(name, error) from error
     crop = CentreCrop(
-        scaled=max(size, math.floor(size / config["crop_pct"])),
-        squash=config["crop_mode"] == "squash",
-        filter=mode,
+        scaled=max(size, math.floor(size / config.crop_pct)),
+        squash=config.crop_mode == "squash",
+        filter=config.interpolation,
     )
     return Whole(
         network,
         BackboneSpec(name=name, sized=sized, features=feature_kind(network, final_only)),
-        Preprocessing(crop=crop, size=size, mean=config["mean"], std=config["std"]),
+        Preprocessing(crop=crop, size=size, mean=config.mean, std=config.std),
         saved.names if saved else network.pretrained_cfg.get("label_names"),  # type: ignore[union-attr, operator]
+    )
+
+
+def _input_of(name: str, config: dict[str, Any]) -> _TimmInput:
+    try:
+        found = _TimmInput.model_validate(config)
+        if found.input_size[1] == found.input_size[2]:
+            return found
+        key, why = "input_size", "Input should be square"
+    except ValidationError as error:
+        key, why = str(error.errors()[0]["loc"][0]), error.errors()[0]["msg"]
+    raise InputError(
+        f"{name} has the {key} {config[key]!r} ({why}): mend it, or use GPify.fit from Python"
     )
 
 
