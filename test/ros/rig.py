@@ -119,10 +119,11 @@ class Rig:
     def answered(self, image):
         return self.verdicts and self.verdicts[-1].header == image.header
 
-    def connect(self, camera, image):
+    def connect(self, camera, image, also=lambda: True):
         """Publish until a verdict comes back, as a camera would while the node starts."""
         timer = self.node.create_timer(0.2, lambda: camera.publish(self.stamped(image)))
         self.more(self.verdicts)
+        self.wait(also)
         self.node.destroy_timer(timer)
 
     def judge(self, camera, image):

@@ -22,10 +22,10 @@ def test_replay_says_what_the_live_node_and_gate_said(rig, ground_folder, drive,
     rig.start_gate("--params-file", settings)
     rig.start("--params-file", settings, model=ground_folder)
     camera, stamps = rig.node.create_publisher(Image, "image", 1), []
-    rig.wait(
-        lambda: rig.states and rig.node.count_subscribers(f"{rig.namespace}/classification") == 2
+    # The classifier may find the rig before it finds the gate, which would then miss a verdict.
+    rig.connect(
+        camera, image_message(drive[0].frame), lambda: any(s.image_stamp.sec for s in rig.states)
     )
-    rig.connect(camera, image_message(drive[0].frame))
     for step in drive:
         image = image_message(step.frame)
         image.header.stamp, image.header.frame_id = rig.node.get_clock().now().to_msg(), "lens"
