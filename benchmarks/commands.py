@@ -27,7 +27,7 @@ from gpify_ros.model.runtimes.choice import choose_runtime
 from gpify_ros.model.runtimes.runtime import Runtime, Wishes
 from gpify_ros.model.weights import Weights
 from gpify_ros.threads import threaded_map
-from gpify_ros.training.features import ENOUGH_ROWS, MAX_VIEWS
+from gpify_ros.training.features import views_for
 
 BARE_START = """
 import sys, safetensors.torch, timm, torch
@@ -102,7 +102,7 @@ def main(task: str, output: str, backbone: str = DEFAULT_BACKBONE) -> None:
         row(f"`{name}`", taken, f"The backbone, on {images:,} images", bare)
 
     print("| Work | Time | Against | Time | Ratio |\n" + "|---" * 5 + "|")
-    command_row("train", training, learned * min(MAX_VIEWS, max(1, ENOUGH_ROWS // learned)))
+    command_row("train", training, learned * views_for(learned))
     start(folder, model, judged[0])
     tail(model)
     command_row("predict", gpify("predict", folder, test, unknown), len(judged))

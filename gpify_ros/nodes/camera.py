@@ -38,10 +38,11 @@ def published_images(node: Node) -> str:
 class Camera:
     """Hands each frame on still serialised, so that a frame that is dropped costs little."""
 
-    def __init__(self, node: Node, compressed: bool, on_frame: Callable[[bytes], None]) -> None:
+    def __init__(self, node: Node, kind: str, on_frame: Callable[[bytes], None]) -> None:
+        compressed = kind == COMPRESSED
         # Remapping `image` does not remap `image/compressed`, so the suffix comes afterwards.
         self.topic = node.resolve_topic_name("image") + ("/compressed" if compressed else "")
-        self.message_type = CompressedImage if compressed else Image
+        self._kind = kind
         self._name = self.topic if compressed else "image"  # A name must be remapped only once.
         self._node = node
         self._on_frame = on_frame
@@ -58,14 +59,14 @@ class Camera:
         self._reliability = reliability
         qos = QoSProfile(depth=1, reliability=reliability)
         self._subscription = self._node.create_subscription(
-            self.message_type, self._name, self._on_frame, qos, raw=True
+            IMAGE_TYPES[self._kind], self._name, self._on_frame, qos, raw=True
         )
 
     def _follow_publishers(self) -> None:
         publishers = [
             publisher
             for publisher in self._node.get_publishers_info_by_topic(self.topic)
-            if IMAGE_TYPES.get(publisher.topic_type) is self.message_type
+            if publisher.topic_type == self._kind
         ]
         if not publishers:
             self._warn_of_silence()
@@ -80,7 +81,8 @@ class Camera:
         if self._warn_at is None or time.monotonic() < self._warn_at:
             return
         self._warn_at = None
+        name = IMAGE_TYPES[self._kind].__name__
         self._node.get_logger().warning(
-            f"Nothing publishes {self.message_type.__name__} on {self.topic}: check image and "
+            f"Nothing publishes {name} on {self.topic}: check image and "
             f"image_transport. Image topics: {published_images(self._node)}."
         )

@@ -53,7 +53,7 @@ class Pipeline:
         self.inference = NewestFrameWorker(self._classify, settings.max_rate)
         self._drawing = NewestFrameWorker(self._draw)
         self._saving = NewestFrameWorker(self._save, _SAVES_A_SECOND)
-        self.camera = Camera(node, self._kind == COMPRESSED, self._take)
+        self.camera = Camera(node, self._kind, self._take)
 
     def close(self) -> None:
         self.camera.close()

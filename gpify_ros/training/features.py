@@ -21,6 +21,10 @@ MAX_VIEWS = 4
 ENOUGH_ROWS = 20_000
 
 
+def views_for(photos: int) -> int:
+    return min(MAX_VIEWS, max(1, ENOUGH_ROWS // photos))
+
+
 def extract_features(
     paths: Sequence[Path],
     weights: Weights,
@@ -40,7 +44,7 @@ def extract_features(
         Wishes(bulk=True, reduced=reduced),
         fault=lambda candidate: probes.feature_fault(probes.run(candidate)),
     )
-    count = views or min(MAX_VIEWS, max(1, ENOUGH_ROWS // len(paths)))
+    count = views or views_for(len(paths))
     features = np.empty((len(paths), count, probes.features.shape[1]), np.float32)
 
     def extract(index: int) -> None:
