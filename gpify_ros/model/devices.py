@@ -25,3 +25,18 @@ def choose_device(setting: str) -> tuple[torch.device, str]:
     if index >= count:
         raise InputError(f"device is {setting}, but the last GPU here is cuda:{count - 1}")
     return torch.device("cuda", index), torch.cuda.get_device_name(index)
+
+
+def is_lost(device: torch.device) -> bool:
+    """Whether the CUDA context no longer works, which only a new process repairs.
+
+    After a fatal error, such as an illegal address, every CUDA call fails. Waiting for the device
+    takes no memory, so it succeeds on a GPU that is only full.
+    """
+    if device.type != "cuda":
+        return False
+    try:
+        torch.cuda.current_stream(device).synchronize()
+    except RuntimeError:
+        return True
+    return False
