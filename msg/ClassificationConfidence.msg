@@ -12,6 +12,16 @@ uint8 UNFAMILIAR=3
 uint8 BAD_IMAGE=4
 # The network failed, or gave a value that is not a number.
 uint8 INFERENCE_ERROR=5
+# Declined: the frame has too little contrast to show anything, as under a lens cap.
+uint8 BLANK=6
+# Declined: the most likely class had no training photos.
+uint8 UNTRAINED_CLASS=7
+# Declined: the most likely class has a name such as "unknown" or "unlabeled".
+uint8 UNKNOWN_CLASS=8
+# Declined: the frame looks familiar, but the threshold accepts nothing.
+uint8 ACCEPTS_NOTHING=9
+# Not judged: the image topic mixes several cameras, or several crops of one frame.
+uint8 CONFLICT=10
 
 # The image's own header.
 std_msgs/Header header

@@ -23,8 +23,10 @@ uint8 CLOCK_STALLED=13
 uint8 SILENCE=14
 # The gate is shutting down.
 uint8 STOPPED=15
-# Two cameras feed this gate, or a second gate publishes on its topics.
+# Several cameras or crops feed this gate, or a second gate publishes on its topics.
 uint8 CONFLICT=16
+# The stamps are fresh, but no new picture came within the timeout.
+uint8 REPEATED_IMAGE=17
 
 # When the gate decided, and the camera's frame_id.
 std_msgs/Header header

@@ -24,10 +24,11 @@ from gpify_ros.model.framing import framed
 from gpify_ros.model.manifest import Manifest
 from gpify_ros.model.probes import Probes
 from gpify_ros.model.readout import Readout
-from gpify_ros.model.result import Result, Roi, Status, judge
+from gpify_ros.model.result import Result, Roi, Status, decide
 from gpify_ros.model.runtimes.choice import choose_runtime, compiled_runtime
 from gpify_ros.model.runtimes.runtime import Runtime, Wishes
 from gpify_ros.model.weights import Weights
+from gpify_ros.status import is_reserved
 
 _NOWHERE = Roi()
 
@@ -116,9 +117,9 @@ class Model:
         if not np.isfinite(values).all():
             return self.failure(Status.INFERENCE_ERROR), row.features
         class_id, pr = int(row.class_id), row.in_distribution_probability
-        possible = self._could_show(rgb, class_id)
+        veto = self._veto(rgb, class_id)
         result = Result(
-            status=judge(row.confidence, row.softmax_probability, pr, threshold, possible),
+            status=decide(row.confidence, row.softmax_probability, pr, threshold, veto),
             threshold=threshold,
             model_id=self.model_id,
             class_id=class_id,
@@ -147,10 +148,13 @@ class Model:
         """The result for a frame that could not be judged."""
         return Result(status, self.threshold, self.model_id)
 
-    def _could_show(self, rgb: np.ndarray, class_id: int) -> bool:
+    def _veto(self, rgb: np.ndarray, class_id: int) -> Status | None:
         least = self.manifest.least_contrasts
-        blank = bool(least) and contrast(rgb) < least[class_id]
-        return self.manifest.photos_per_class[class_id] > 0 and not blank
+        if least and contrast(rgb) < least[class_id]:
+            return Status.BLANK
+        if is_reserved(self.classes[class_id]):
+            return Status.UNKNOWN_CLASS
+        return None if self.manifest.photos_per_class[class_id] else Status.UNTRAINED_CLASS
 
     def _fault(self, runtime: Runtime) -> str | None:
         return self._probes.fault(runtime, self._readout, self.manifest.preprocessing.size)

@@ -1,17 +1,9 @@
 """The verdict on one frame, as `ClassificationConfidence` carries it."""
 
 from dataclasses import asdict, dataclass
-from enum import IntEnum
 from typing import Any
 
-
-class Status(IntEnum):
-    NO_RESULT = 0
-    ACCEPTED = 1
-    AMBIGUOUS = 2
-    UNFAMILIAR = 3
-    BAD_IMAGE = 4
-    INFERENCE_ERROR = 5
+from gpify_ros.status import Status as Status
 
 
 @dataclass(frozen=True)
@@ -46,12 +38,19 @@ class Result:
         return asdict(self) | {"status": self.status.name.lower(), "accepted": self.accepted}
 
 
-def judge(
-    confidence: float, softmax_probability: float, pr: float, threshold: float, possible: bool
+VETOES = (Status.BLANK, Status.UNKNOWN_CLASS, Status.UNTRAINED_CLASS)
+
+
+def decide(
+    confidence: float, softmax_probability: float, pr: float, threshold: float, veto: Status | None
 ) -> Status:
-    """`possible` is false for a class with no photos, and for a frame too blank to show it."""
-    if confidence >= threshold and possible:
+    """`veto` is one of `VETOES`, which decline a frame at any threshold."""
+    if confidence >= threshold and veto is None:
         return Status.ACCEPTED
-    if softmax_probability < threshold and pr >= 0.5:
-        return Status.AMBIGUOUS
-    return Status.UNFAMILIAR
+    if veto:
+        return veto
+    if pr < 0.5:
+        return Status.UNFAMILIAR
+    if threshold > 1:
+        return Status.ACCEPTS_NOTHING
+    return Status.AMBIGUOUS if softmax_probability < threshold else Status.UNFAMILIAR
