@@ -1,6 +1,5 @@
 """Fits the confidence on a finished network, and gathers all that a model folder holds."""
 
-import logging
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -17,17 +16,17 @@ from gpify_ros.confidence.recipe import fit_default
 from gpify_ros.confidence.scorer import GPify
 from gpify_ros.confidence.scores import Scorer
 from gpify_ros.dataset import Dataset
-from gpify_ros.errors import InputError, listed
+from gpify_ros.errors import InputError
 from gpify_ros.model.backbone import Backbone
 from gpify_ros.model.manifest import Manifest, Schedule
 from gpify_ros.model.probes import FrameProbes, Probes
 from gpify_ros.model.weights import Weights, serialised
 from gpify_ros.progress import Report
 from gpify_ros.training.blanks import least_contrasts
+from gpify_ros.training.classifiers.class_order import check_class_order
 from gpify_ros.training.features import extract_features
 from gpify_ros.training.tampering import fit_grain
 
-_log = logging.getLogger(__name__)
 _LIBRARIES = ("gpify_ros", "numpy", "sklearn", "timm", "torch", "torchvision")
 
 
@@ -75,7 +74,8 @@ class Assembly:
         if self.head is not None:
             examples = examples.with_head(self.head)
             if self.schedule is None:
-                _warn_of_wrong_names(examples, known.classes)
+                assert examples.logits is not None
+                check_class_order(examples.logits, examples.labels, known.classes)
         scorer, bank = self._scorer(examples, report)
         if isinstance(scorer, GPify):
             scorer.grain = fit_grain(self.backbone, scorer, known, self.seed)
@@ -112,17 +112,4 @@ class Assembly:
             threshold=scorer.threshold,
             evidence=scorer.evidence,
             libraries={name: str(import_module(name).__version__) for name in _LIBRARIES},
-        )
-
-
-def _warn_of_wrong_names(examples: Examples, classes: tuple[str, ...]) -> None:
-    assert examples.logits is not None
-    given = examples.logits.argmax(-1)
-    commonest = {
-        int(c): int(given[examples.labels == c].mode()[0]) for c in examples.labels.unique()
-    }
-    if swaps := [f"{classes[c]} for {classes[o]}" for c, o in commonest.items() if c != o]:
-        _log.warning(
-            "The classifier mostly takes %s. Check the folders' names and --class-names.",
-            listed(swaps),
         )
