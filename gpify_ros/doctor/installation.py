@@ -10,7 +10,7 @@ from gpify_ros.doctor.finding import Finding
 from gpify_ros.errors import InputError, way_to_get
 
 _NVIDIA_SIGNS = ("/dev/nvidiactl", "/etc/nv_tegra_release")
-_LIBRARIES = ("numpy", "cv2", "torch", "torchvision", "timm")
+_LIBRARIES = ("numpy", "cv2", "simplejpeg", "torch", "torchvision", "timm")
 
 
 def check_python() -> Finding:

@@ -16,9 +16,17 @@ def parse_message(payload: bytes, kind: str, ros1: bool = False) -> Any:
     try:
         if ros1:
             return _types(Stores.ROS1_NOETIC).deserialize_ros1(memoryview(payload), kind)
-        return _types(Stores.ROS2_HUMBLE).deserialize_cdr(memoryview(payload), kind)
+        return _parse_cdr(memoryview(payload), kind)
     except Exception as error:  # rosbags raises whatever its generated code runs into.
         raise BadImageError("the message cannot be deserialised") from error
+
+
+def _parse_cdr(payload: memoryview, kind: str) -> Any:
+    """rclpy ignores what follows a message. rosbags' `deserialize_cdr` allows only 3 bytes."""
+    store = _types(Stores.ROS2_HUMBLE)
+    definition = store.get_msgdef(kind)
+    parsers = {b"\0\0": definition.deserialize_cdr_be, b"\0\1": definition.deserialize_cdr_le}
+    return parsers[bytes(payload[:2])](payload[4:], 0, definition.cls, store)[0]
 
 
 def prepare_parser(kind: str) -> None:

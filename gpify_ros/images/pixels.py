@@ -7,6 +7,10 @@ from gpify_ros.errors import InputError
 
 MAX_PIXELS = 80_000_000
 TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels"
+# 4095 of 65535 is grey level 16, and JPEG adds a few.
+_TOP_OF_12_BITS = 20
+# Hot pixels, and the counters that some cameras write into a frame's first pixels.
+_STRAY_SHARE = 0.002
 
 
 class BadImageError(InputError):
@@ -35,8 +39,18 @@ def check_size(width: int, height: int) -> None:
         raise BadImageError(f"{width} x {height} is {TOO_LARGE}")
 
 
-def to_8_bits(pixels: np.ndarray) -> np.ndarray:
+def to_8_bits(pixels: np.ndarray, bits: int = 16) -> np.ndarray:
     """Scale 16-bit values as cv_bridge does."""
     if pixels.dtype == np.uint8:
         return pixels
-    return cv2.convertScaleAbs(pixels.astype(np.uint16), alpha=255 / 65535)
+    return cv2.convertScaleAbs(pixels.astype(np.uint16), alpha=255 / (2**bits - 1))
+
+
+def check_range(rgb: np.ndarray) -> None:
+    """For a picture that had 16 bits. Brightening it would be a guess at its bits, or at depth."""
+    rows = rgb[::4]
+    if np.count_nonzero(rows > _TOP_OF_12_BITS) <= _STRAY_SHARE * rows.size:
+        raise BadImageError(
+            "its values fill only the bottom of their 16 bits, as those of a 10-bit or 12-bit "
+            "sensor, a depth map or a dark scene do: use 8 bits, or scale them to the whole range"
+        )

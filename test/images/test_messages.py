@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from recorder import STORES, image_bytes
 from skimage import data
 
-from gpify_ros.images.messages import decode_compressed, decode_raw
-from gpify_ros.images.pixels import BadImageError
+from gpify_ros.images.messages import decode_compressed, decode_message, decode_raw
+from gpify_ros.images.parsing import RAW, parse_message
+from gpify_ros.images.pixels import BadImageError, DepthImageError
 
 # Smooth, so that what differs is the colour and not the interpolation.
 RGB = cv2.GaussianBlur(data.chelsea()[100:196, 150:278], (0, 0), 1)
@@ -80,7 +82,7 @@ def test_pixels_match_cv_bridge():
         assert decode_raw(message).tobytes() == expected, message.encoding
 
 
-@pytest.mark.parametrize("padding", [0, 1, 4])
+@pytest.mark.parametrize("padding", [0, 1, 4, WIDTH])
 @pytest.mark.parametrize("big_endian", [False, True])
 def test_padding_and_byte_order_change_nothing(padding, big_endian):
     wide = (BGR * np.uint16(257) ^ 1).astype(">u2" if big_endian else "<u2")
@@ -138,6 +140,12 @@ def test_format_strings_give_true_colours(format_string, pixels):
         ({"encoding": "h264"}, "'h264' is not supported"),
         ({"data": b"short"}, "cut short"),
         ({"step": 5}, "step"),
+        ({"height": HEIGHT - 1}, "too long"),
+        ({"width": WIDTH - 1, "step": 3 * WIDTH - 3}, "too long"),
+        ({"encoding": "mono8", "step": WIDTH}, "too long"),
+        ({"encoding": "nv12", "step": WIDTH}, "too long"),
+        ({"encoding": "mono8"}, "3 bytes of data for each pixel, but mono8 has 1"),
+        ({"encoding": "yuyv"}, "3 bytes of data for each pixel, but yuyv has 2"),
         ({"width": 0}, "empty"),
         ({"width": 10**5, "height": 10**5}, "80 megapixels"),
         ({"encoding": "yuyv", "width": 127}, "pairs"),
@@ -157,6 +165,58 @@ def test_compressed_depth_and_half_a_jpeg_are_refused():
         decode_compressed(half)
 
 
+@pytest.mark.parametrize("bits", [8, 10, 12])
+def test_few_bits_in_16_are_named_and_not_decoded_as_dark(bits):
+    def widened(pixels):
+        wide = (pixels / pixels.max() * (2**bits - 1)).astype(np.uint16)
+        wide[0, 0] = 65535
+        return wide
+
+    grey, opaque = widened(RGB[..., 0]), np.full((HEIGHT, WIDTH), 65535, np.uint16)
+    for message in (
+        raw("mono16", grey),
+        raw("mono16", grey.astype(">u2"), 2, big_endian=True),
+        raw("rgba16", np.dstack([widened(RGB), opaque])),
+        raw("bayer_rggb16", widened(mosaic("rggb"))),
+        compressed("png", grey),
+        compressed("tiff", widened(BGR), ".tiff"),
+        compressed("bayer_rggb16; png compressed ", widened(mosaic("rggb"))),
+        compressed("mono16; jpeg compressed mono8", (grey >> 8).astype(np.uint8), ".jpg"),
+    ):
+        with pytest.raises(BadImageError, match="bottom of their 16 bits"):
+            decode_message(message)
+
+
+def test_a_dim_picture_in_16_bits_and_a_dark_one_in_8_decode():
+    for message, rgb in (
+        (raw("rgb16", RGB // 4 * np.uint16(257)), RGB // 4),
+        (compressed("png", BGR // 32), RGB // 32),
+    ):
+        np.testing.assert_array_equal(decode_message(message), rgb)
+
+
+def test_16_bit_grey_in_a_depth_frame_is_depth():
+    grey, header = (
+        RGB[..., 0] * np.uint16(257),
+        SimpleNamespace(frame_id="d435_depth_optical_frame"),
+    )
+    for message in (raw("mono16", grey), compressed("png", grey), compressed("mono16; png", grey)):
+        assert decode_message(message).shape == RGB.shape
+        with pytest.raises(DepthImageError, match="d435_depth_optical_frame"):
+            decode_message(SimpleNamespace(**vars(message), header=header))
+    assert error(decode_message(SimpleNamespace(**vars(raw("rgb8", RGB)), header=header))) == 0
+
+
+@given(st.integers(1, 9), st.binary(max_size=300), st.booleans())
+def test_what_follows_a_serialised_message_is_ignored_and_a_cut_is_not(width, padding, little):
+    image = STORES[2].deserialize_cdr(image_bytes(RGB[:3, :width], 0), RAW)
+    payload = bytes(STORES[2].serialize_cdr(image, RAW, little_endian=little))
+    found = decode_message(parse_message(payload + padding, RAW))
+    np.testing.assert_array_equal(found, RGB[:3, :width])
+    with pytest.raises(BadImageError, match="deserialised"):
+        parse_message(payload[: -1 - len(padding)], RAW)
+
+
 @settings(max_examples=600)
 @given(
     st.builds(
@@ -166,10 +226,13 @@ def test_compressed_depth_and_half_a_jpeg_are_refused():
         width=st.integers(0, 5),
         step=st.integers(0, 45),
         is_bigendian=st.booleans(),
-        data=st.integers(0, 400).map(bytes),
+        data=st.none() | st.integers(0, 400).map(bytes),
     )
 )
 def test_any_header_gives_a_picture_or_a_bad_image(message):
+    if message.data is None:
+        planes = {"nv12": 1.5, "nv24": 3}.get(message.encoding, 1)
+        message.data = b"\x80" * int(planes * message.height * message.step)
     try:
         rgb = decode_raw(message)
     except BadImageError:

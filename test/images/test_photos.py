@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -23,6 +24,36 @@ def test_16_bit_grey_is_scaled_and_not_clipped(tmp_path):
     grey = np.asarray(CAT.convert("L"))
     Image.fromarray(grey * np.uint16(257)).save(tmp_path / "a.png")
     np.testing.assert_array_equal(read_photo(tmp_path / "a.png"), np.dstack([grey] * 3))
+
+
+@pytest.mark.parametrize(
+    "name", ["grey.png", "rgb.png", "grey.tif", "rgb.tif", "grey.pgm", "rgb.ppm"]
+)
+def test_12_bits_in_16_are_named_and_all_16_decode(tmp_path, name):
+    rgb, path = np.array(CAT.convert("L").convert("RGB"))[:40, :60], tmp_path / name
+    pixels = rgb if name.startswith("rgb") else rgb[..., 0]
+    cv2.imwrite(str(path), pixels * np.uint16(257))
+    np.testing.assert_array_equal(read_photo(path), rgb)
+    cv2.imwrite(str(path), pixels * np.uint16(16))
+    with pytest.raises(BadImageError, match=f"{name}: .* bottom of their 16 bits"):
+        read_photo(path)
+
+
+def test_a_tiff_that_declares_12_bits_is_scaled_by_them(tmp_path):
+    packed, path = np.tile(np.uint8([0xFF, 0xF8, 0x08]), (4, 1)), tmp_path / "a.tif"
+    Image.fromarray(packed).save(path)
+    tiff = path.read_bytes()
+    for entry, old, new in ((b"\0\1\4\0\1\0\0\0", 3, 2), (b"\2\1\3\0\1\0\0\0", 8, 12)):
+        tiff = tiff.replace(entry + bytes([old]), entry + bytes([new]))  # The width, and the bits.
+    path.write_bytes(tiff)
+    assert read_photo(path)[0, :, 0].tolist() == [255, 128]
+
+
+@pytest.mark.parametrize("value", [-1, 2**16])
+def test_values_outside_16_bits_are_refused_and_not_wrapped(tmp_path, value):
+    Image.fromarray(np.int32([[40000, value]])).save(tmp_path / "a.tif")
+    with pytest.raises(BadImageError, match="outside 16 bits"):
+        read_photo(tmp_path / "a.tif")
 
 
 def test_exif_rotation_is_applied(tmp_path):
