@@ -11,10 +11,12 @@ STORES = {1: get_typestore(Stores.ROS1_NOETIC), 2: get_typestore(Stores.ROS2_JAZ
 
 
 def image_bytes(rgb, stamp, ros=2):
-    store, (height, width, _) = STORES[ros], rgb.shape
+    """Pixels of 16 bits go as mono16."""
+    store, (height, width) = STORES[ros], rgb.shape[:2]
+    encoding, data = "mono16" if rgb.dtype == np.uint16 else "rgb8", np.ravel(rgb).view(np.uint8)
     time = store.types["builtin_interfaces/msg/Time"](*divmod(stamp, 10**9))
     header = store.types["std_msgs/msg/Header"](*[0] * (ros == 1), time, "lens")
-    image = store.types[IMAGE](header, height, width, "rgb8", 0, 3 * width, np.ravel(rgb))
+    image = store.types[IMAGE](header, height, width, encoding, 0, len(data) // height, data)
     return (store.serialize_ros1 if ros == 1 else store.serialize_cdr)(image, IMAGE)
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from gpify_ros.bags.bag import Bag, open_bag
 from gpify_ros.bags.finding import Recording
-from gpify_ros.errors import InputError
+from gpify_ros.errors import InputError, brief
 
 _log = logging.getLogger(__name__)
 Outcome = TypeVar("Outcome")
@@ -26,6 +26,10 @@ def for_each_bag(
                     _log.warning("%s: %s.", bag.path, note)
         except InputError as error:
             failures[str(recording.path)] = str(error)
+        except OSError:  # The output cannot be written, and that holds for every bag.
+            raise
+        except Exception as error:  # A bag's names, times and payloads can be anything.
+            failures[str(recording.path)] = f"{recording.path} failed with {brief(error)}"
     if not outcomes:
         raise InputError(". ".join(dict.fromkeys(failures.values())))
     for failure in failures.values():

@@ -1,5 +1,6 @@
 """Finds which files make up each recording."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -39,6 +40,9 @@ def _under(path: Path, visited: set[Path]) -> Iterator[Recording]:
     if not path.is_dir() or path.resolve() in visited:
         return
     visited.add(path.resolve())
+    if not os.access(path, os.R_OK | os.X_OK):
+        yield Recording(path, path.name, ())
+        return
     entries = sorted(entry for entry in path.iterdir() if not is_litter(entry.name))
     splits = defaultdict(list)
     for entry in filter(Path.is_file, entries):

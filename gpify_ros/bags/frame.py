@@ -8,7 +8,7 @@ import numpy as np
 import zstandard
 
 from gpify_ros.bags.storage import Topic
-from gpify_ros.images.messages import decode_message
+from gpify_ros.images.messages import decode_message, refuse_named_depth
 from gpify_ros.images.parsing import parse_message
 from gpify_ros.images.pixels import BadImageError
 from gpify_ros.times import nanoseconds
@@ -52,4 +52,5 @@ class Frame:
     def picture(self, enough: int | None = None) -> np.ndarray:
         if self._message is None:
             raise BadImageError("the message cannot be deserialised")
+        refuse_named_depth(self._message, self.topic.name)
         return decode_message(self._message, enough)

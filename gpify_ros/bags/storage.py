@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ class Topic:
     """As ROS 2 spells it, such as `sensor_msgs/msg/Image`."""
     encoding: str = "cdr"
     count: int = 0
+    name: str = ""
 
 
 class Storage(ABC):
@@ -22,6 +24,8 @@ class Storage(ABC):
         self.topics: dict[str, Topic] = {}
         self.start, self.end = 2**63, 0
         self.whole = True
+        self.untimed = 0
+        """Messages at time 0, which `start` leaves out unless there are no others."""
 
     def survey(self) -> None:
         """Fill in the topics and the times, from the index or else from all that can be read."""
@@ -30,6 +34,18 @@ class Storage(ABC):
         except Exception:  # Damage can raise anything in a library.
             self.topics, self.start, self.end = {}, 2**63, 0
             self._count()
+        if self.start <= 0:
+            self._pass_time_zero()
+
+    def _pass_time_zero(self) -> None:
+        whole, first = self.whole, self.end
+        with suppress(Exception):  # Damage is reported where the topics or the frames are read.
+            for *_, time in self._walk():
+                if time > 0:
+                    first = min(first, time)
+                else:
+                    self.untimed += 1
+        self.whole, self.start = whole, first
 
     def _count(self) -> None:
         try:

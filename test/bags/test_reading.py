@@ -1,5 +1,6 @@
 import shutil
 import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from recorder import IMAGE, PERIOD, START, image_bytes, record
 from gpify_ros import InputError
 from gpify_ros.bags.bag import open_bag
 from gpify_ros.bags.cameras import choose_camera
+from gpify_ros.bags.each import for_each_bag
 from gpify_ros.bags.finding import find_recordings
 from gpify_ros.images.parsing import IMAGE_KINDS
 from gpify_ros.images.pixels import BadImageError
@@ -111,6 +113,92 @@ def test_splits_are_one_recording_in_order_of_time_and_a_missing_one_is_named(tm
         f"rosbag2_bagfile_information: {{relative_file_paths: {listed}}}"
     )
     assert read(home / "metadata.yaml")[1] == ["run_12.mcap is missing"]
+
+
+@pytest.mark.parametrize("storage", ["mcap", "sqlite3", "ros1"])
+@pytest.mark.parametrize(
+    ("tenths", "expected", "warning"),
+    [
+        ([0, 0, 17 * 10**9, 17 * 10**9 + 1], [0, 0, 0, 1], "messages at time 0 (2)"),
+        ([0, 50, 51, 52], [0, 0, 1, 2], "messages at time 0 (1)"),
+        ([0, 1, 2, 3], [0, 1, 2, 3], ""),
+        ([0, 20, 40, 60], [0, 20, 40, 60], ""),
+        ([0, 0, 0, 0], [0, 0, 0, 0], "every message is at time 0"),
+        ([1, 2, 3, 17 * 10**9], [0, 1, 2, 17 * 10**9 - 1], "jumps by years"),
+    ],
+)
+def test_time_0_starts_a_bag_only_if_the_clock_goes_on_from_it(
+    tmp_path, caplog, storage, tenths, expected, warning
+):
+    times = [tenth * PERIOD for tenth in tenths]
+    record(tmp_path / "run.bag", FRAMES[:4, :8, :8], storage=storage, times=times)
+    with open_bag(*find_recordings([tmp_path])) as bag:
+        assert [(f.received - bag.start) / PERIOD for f in bag.frames("/camera")] == expected
+        assert (bag.end - bag.start, bag.notes) == (expected[-1] * PERIOD, [])
+    assert [warning in message for message in caplog.messages] == [True] * bool(warning)
+
+
+def test_time_0_in_each_split_changes_neither_their_order_nor_the_start(tmp_path):
+    (home := tmp_path / "run").mkdir()
+    for split in range(12):
+        part = record(tmp_path / f"{split}", FRAMES[:2, :8, :8], times=[0, START + split * PERIOD])
+        next(part.glob("*.mcap")).rename(home / f"run_{split}.mcap")
+    frames, _ = read(home)
+    assert [f.received for f in frames[1::2]] == [START + split * PERIOD for split in range(12)]
+    assert frames[0].received == START
+
+
+def count_frames(folder):
+    def count(recording, bag):
+        return sum(frame.picture().ndim == 3 for frame in bag.frames(choose_camera(bag, None)))
+
+    return for_each_bag(find_recordings([folder]), count)
+
+
+@pytest.mark.parametrize(
+    "nested", ["[" * 1000 + "]" * 1000, "{a: " * 1000, "- " * 1000 + "a"], ids=len
+)
+def test_deeply_nested_metadata_fails_its_bag_alone(tmp_path, nested):
+    bad, _ = (record(tmp_path / name, FRAMES[:2, :8, :8]) for name in ("bad", "good"))
+    (bad / "metadata.yaml").write_text(nested)
+    counts, failures = count_frames(tmp_path)
+    assert (counts, list(failures)) == ([2], [str(bad)])
+    assert f"{bad}/metadata.yaml is nested too deeply" in failures[str(bad)]
+
+
+@pytest.mark.parametrize("metadata", [b"date: 2024-13-45", b"a: !!int b", b"\xff\0", b"7"])
+def test_unreadable_metadata_is_named_and_its_bag_is_read(tmp_path, caplog, metadata):
+    (record(tmp_path / "run", FRAMES[:2, :8, :8]) / "metadata.yaml").write_bytes(metadata)
+    assert count_frames(tmp_path) == ([2], {})
+    assert "run/metadata.yaml cannot be read" in caplog.text
+
+
+@pytest.mark.parametrize("change", ["topics SET name = x'00'", "messages SET data = 7"])
+def test_a_bag_that_holds_the_wrong_types_fails_alone(tmp_path, change):
+    bad, _ = (record(tmp_path / n, FRAMES[:2, :8, :8], storage="sqlite3") for n in ("bad", "good"))
+    with closing(sqlite3.connect(next(bad.glob("*.db3")), isolation_level=None)) as database:
+        database.execute(f"UPDATE {change}")
+    counts, failures = count_frames(tmp_path)
+    assert (counts, list(failures)) == ([2], [str(bad)])
+
+
+@pytest.mark.parametrize(
+    ("topic", "depth"),
+    [
+        ("/camera/depth/image_rect_raw", True),
+        ("/camera/aligned_depth_to_color/image_raw", True),
+        ("/mono/DepthImage", True),
+        ("/depth_camera/ir/image", False),
+        ("/depthai/left", False),
+    ],
+)
+def test_mono16_is_depth_by_its_topics_name(tmp_path, topic, depth):
+    record(tmp_path / "run", FRAMES[:2, :8, :8, 0] * np.uint16(257), topic=topic)
+    if depth:
+        with pytest.raises(InputError, match="is a depth image"):
+            count_frames(tmp_path)
+    else:
+        assert count_frames(tmp_path) == ([2], {})
 
 
 def test_files_that_only_look_numbered_are_bags_of_their_own(tmp_path):
