@@ -3,13 +3,14 @@
 import os
 import signal
 import sys
+import traceback
 import warnings
 from collections.abc import Callable
 from importlib import import_module
 from types import FrameType
 from typing import NoReturn
 
-from gpify_ros.errors import InputError, way_to_get
+from gpify_ros.errors import InputError, printable, way_to_get
 
 _BAD_INPUT = 2
 _INTERRUPTED = 130
@@ -49,7 +50,12 @@ def _run(program: str, module: str, on_stop: Callable[[int, FrameType | None], N
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         problem, status = f"{where}{error.strerror or error}", _BAD_INPUT
-    print(f"{program}: {' '.join(problem.splitlines())}", file=sys.stderr)
+    except Exception:
+        print(
+            *map(printable, traceback.format_exc().rstrip().split("\n")), sep="\n", file=sys.stderr
+        )
+        sys.exit(1)
+    print(f"{program}: {printable(problem)}", file=sys.stderr)
     sys.exit(status)
 
 

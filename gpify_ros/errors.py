@@ -1,10 +1,14 @@
 """The one error that users are meant to see, and help with its wording."""
 
+import json
+import re
 from collections.abc import Sequence
 from importlib.util import find_spec
 
 NAMED = 5
 _ROS_MODULES = ("rclpy", "diagnostic_msgs", "rcl_interfaces", "sensor_msgs", "gpify_ros.msg")
+# Control characters, line separators, changes of writing direction, and undecodable bytes.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class InputError(ValueError):
@@ -20,6 +24,11 @@ def way_to_get(module: str) -> str:
     if module == "skimage":
         return "install gpify_ros with its `demo` extra"
     return "activate the Python environment that has gpify_ros's dependencies"
+
+
+def printable(text: str) -> str:
+    """One line that cannot steer a terminal. The escapes are JSON's, so JSON keeps its meaning."""
+    return _UNPRINTABLE.sub(lambda found: json.dumps(found[0])[1:-1], text)
 
 
 def brief(error: BaseException) -> str:

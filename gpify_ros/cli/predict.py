@@ -7,7 +7,7 @@ import typer
 
 from gpify_ros.cli.options import Device, Json, ModelFolder
 from gpify_ros.cli.wording import verdict
-from gpify_ros.errors import InputError
+from gpify_ros.errors import InputError, printable
 from gpify_ros.model.result import Result, Status
 
 # With fewer photos, setting up for throughput gains nothing.
@@ -47,7 +47,7 @@ def predict(
         if as_json:
             print(json.dumps({"path": str(photo)} | result.as_json()), flush=True)
         else:
-            print(f"{verdict(result)}  {photo}", flush=True)
+            print(f"{verdict(result)}  {printable(str(photo))}", flush=True)
     if unreadable:
         raise typer.Exit(2)
 
