@@ -4,4 +4,5 @@ import sys
 
 from gpify_ros.entry import classifier_node, gate_node
 
-{"classifier": classifier_node, "gate": gate_node}[sys.argv.pop(1)]()
+if __name__ == "__main__":
+    {"classifier": classifier_node, "gate": gate_node}[sys.argv.pop(1)]()
