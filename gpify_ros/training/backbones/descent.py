@@ -8,9 +8,11 @@ from itertools import islice
 import numpy as np
 import torch
 from timm.data import Mixup
+from timm.layers import convert_sync_batchnorm
 from timm.utils import NativeScaler
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
 from gpify_ros.errors import InputError
@@ -44,12 +46,13 @@ class Descent:
         network.load_state_dict(start.network)
         on_gpu = ranks.device.type == "cuda"
         if on_gpu and ranks.count > 1:
-            network = nn.SyncBatchNorm.convert_sync_batchnorm(network)
+            # torch's own converter drops the activations inside timm's norm layers.
+            network = convert_sync_batchnorm(network)
         network.to(ranks.device).to(memory_format=torch.channels_last).requires_grad_().train()
         if not schedule.from_scratch:
             # Small batches of blended photos would spoil the pretrained statistics.
             for layer in network.modules():
-                if isinstance(layer, nn.BatchNorm2d | nn.SyncBatchNorm):
+                if isinstance(layer, _BatchNorm):
                     layer.eval()
         self._network = network
         self._shared = DistributedDataParallel(network) if ranks.count > 1 else network
