@@ -14,6 +14,9 @@ def bench(
     size: Annotated[str, typer.Option(help="The frame's WIDTHxHEIGHT.")] = "1280x720",
     frames: Annotated[int, typer.Option(min=1, help="How many frames to time.")] = 100,
     threads: Annotated[int, typer.Option(min=0, help="The most cores. 0 takes them all.")] = 0,
+    compile: Annotated[
+        bool, typer.Option("--compile", help="On a GPU, first spend a minute on faster kernels.")
+    ] = False,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -23,12 +26,20 @@ def bench(
         raise InputError(f"--size is {size!r}: give WIDTHxHEIGHT under 10000, such as 1280x720")
     width, height = int(match[1]), int(match[2])
 
-    from gpify_ros.evaluation.speed import gate_timeout, time_frames
+    from gpify_ros.evaluation.speed import Timing, gate_timeout, time_frames
+    from gpify_ros.model.devices import run_on_device
     from gpify_ros.model.model import Model
 
-    model = Model.load(model_folder, device, threads=threads)
-    model.compile()
-    ours, plain = time_frames(model, width, height, frames)
+    def measure(chosen: object, reason: str) -> tuple[Model, list[Timing]]:
+        """The plain node's copy of the network may not fit on the GPU beside the model."""
+        model = Model.load(model_folder, "cpu" if str(chosen) == "cpu" else device, threads=threads)
+        if str(chosen) == "cpu":
+            model.device_reason = reason
+        if compile:
+            model.compile()
+        return model, time_frames(model, width, height, frames)
+
+    model, (ours, plain) = run_on_device(device, measure)
     speedup = plain.median_ms / ours.median_ms
     timeout = gate_timeout(model, ours)
     if as_json:

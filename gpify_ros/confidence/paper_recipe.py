@@ -9,13 +9,13 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from gpify_ros.confidence.bank import Bank
+from gpify_ros.confidence.cuda import ReplayedStep, full_float32
 from gpify_ros.confidence.evidence import Goal, Reference
 from gpify_ros.confidence.examples import Examples
 from gpify_ros.confidence.fitting import seeded
 from gpify_ros.confidence.folds import fold_numbers
 from gpify_ros.confidence.linear_head import fit_linear_head
 from gpify_ros.confidence.paper import SAMPLES, PaperGPify, share_no_likelier
-from gpify_ros.confidence.replayed import ReplayedStep
 from gpify_ros.confidence.scores import gpify
 from gpify_ros.confidence.stand_ins import between_classes
 from gpify_ros.confidence.threshold import estimate_threshold
@@ -96,16 +96,17 @@ def fit_flow(
 ) -> PaperGPify:
     """The flow and all three reference sets. `right` marks the rows that `logits` get right."""
     features = features.to(device, copy=True)
-    with seeded(seed):
+    with seeded(seed), full_float32(device):
         scorer = PaperGPify(features.shape[1], logits.shape[1], len(features)).to(device)
         _maximise_likelihood(scorer, features, report)
         noise = torch.randn(SAMPLES, scorer.dim).to(device)
     scorer.requires_grad_(False).eval().zero_grad()
     scorer.has_photos.fill_(True)
 
-    own, softmax = scorer.log_likelihood(features), logits.to(device).softmax(-1)
     stds = STDS if right.any() and not right.all() else STDS[:1]
-    sampled = [scorer.sample_log_likelihood(std * noise) for std in stds]
+    with full_float32(device):
+        own, softmax = scorer.log_likelihood(features), logits.to(device).softmax(-1)
+        sampled = [scorer.sample_log_likelihood(std * noise) for std in stds]
 
     def separation(index: int) -> float:
         confidence = gpify(softmax, share_no_likelier(sampled[index], own)).amax(-1)

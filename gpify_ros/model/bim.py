@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gpify_ros.confidence.cuda import full_float32
 from gpify_ros.errors import InputError
 
 
@@ -52,7 +53,7 @@ def bim(
     # Rounding must not carry a pixel past the budget.
     limit = int(budget.limit)
     for iteration in range(budget.iterations + 1):
-        with torch.enable_grad():
+        with torch.enable_grad(), full_float32(pixels.device):
             shown = current[alive].round().requires_grad_()
             seen = look(shown, labels[alive])
             total = seen.objective.sum()
@@ -64,6 +65,7 @@ def bim(
         going = ~torch.stack(list(done.values())).all(0)[alive]
         if iteration == budget.iterations or not going.any():
             return
-        (gradient,) = torch.autograd.grad(total, shown)
+        with full_float32(pixels.device):
+            (gradient,) = torch.autograd.grad(total, shown)
         alive, moved = alive[going], (current[alive] + budget.step * gradient.sign())[going]
         current[alive] = moved.clamp(original[alive] - limit, original[alive] + limit).clamp(0, 255)

@@ -18,7 +18,7 @@ from gpify_ros.images.contrast import contrast
 from gpify_ros.images.pixels import check_size
 from gpify_ros.model.backbone import Backbone
 from gpify_ros.model.close_call import CloseCall
-from gpify_ros.model.devices import choose_device
+from gpify_ros.model.devices import run_on_device
 from gpify_ros.model.folder import StoredModel, read_model
 from gpify_ros.model.framing import framed
 from gpify_ros.model.manifest import Manifest
@@ -43,7 +43,6 @@ class Model:
         self.model_id = stored.model_id
         self.classes = manifest.classes
         self.threshold = manifest.threshold
-        self.device, self.device_reason = choose_device(device)
         if threads:
             torch.set_num_threads(threads)
             cv2.setNumThreads(threads)
@@ -57,14 +56,15 @@ class Model:
         if isinstance(self.scorer, GPify):
             is_close = CloseCall(self.scorer, self._probes.borderlines)
         self._wishes = Wishes(fast, bulk, is_close is not None, threads)
-        self.runtime = choose_runtime(
-            self._weights,
-            readout,
-            self.device,
-            self._wishes,
-            fault=self._fault,
-            close_call=lambda row: not is_close or is_close(readout.unpack(row), self.threshold),
-        )
+
+        def close_call(row: np.ndarray) -> bool:
+            return not is_close or is_close(readout.unpack(row), self.threshold)
+
+        def start(chosen: torch.device, reason: str) -> tuple[torch.device, str, Runtime]:
+            parts = self._weights, readout, chosen, self._wishes
+            return chosen, reason, choose_runtime(*parts, fault=self._fault, close_call=close_call)
+
+        self.device, self.device_reason, self.runtime = run_on_device(device, start)
 
     @classmethod
     def load(
@@ -91,12 +91,12 @@ class Model:
         return self._weights.backbone
 
     def compile(self) -> None:
-        """On a GPU, spend up to a minute on faster kernels. Other threads may judge meanwhile."""
-        if self.device.type == "cuda" and self._wishes.fast:
-            faster = compiled_runtime(
-                self._weights, self._readout, self.device, self._wishes, self._fault
+        """On a GPU, spend up to a minute on faster kernels. Frames of every model on one wait."""
+        done = self.runtime.name.endswith("compiled")
+        if self.device.type == "cuda" and self._wishes.fast and not done:
+            self.runtime = compiled_runtime(
+                self.runtime, self._weights, self._readout, self.device, self._fault
             )
-            self.runtime = faster or self.runtime
 
     def __call__(self, rgb: np.ndarray) -> Result:
         return self.examine(rgb)[0]

@@ -11,10 +11,11 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 
 from gpify_ros.confidence.bank import Bank
+from gpify_ros.confidence.cuda import full_float32
 from gpify_ros.confidence.linear_head import origin
 from gpify_ros.confidence.paper import PaperGPify
 from gpify_ros.confidence.paper_recipe import fit_flow
-from gpify_ros.evaluation.attacks.attacker import BATCH, MISCLASSIFIED, SURE, Attacker
+from gpify_ros.evaluation.attacks.attacker import MISCLASSIFIED, SURE, Attacker
 from gpify_ros.evaluation.metrics import Kind, Ranking
 from gpify_ros.evaluation.scoreboard import Scoreboard
 from gpify_ros.model.backbone import Backbone
@@ -119,14 +120,15 @@ class Experiment:
         """The features of the images that reach each snapshot."""
         attacker, test = Attacker(backbone, scorer, self.device), self.split.test
         found = defaultdict(list)
-        starts = range(0, len(victims), size := BATCH[self.device.type])
+        starts = range(0, len(victims), size := attacker.batch)
         for start in tracked(starts, len(starts), "Attacking", report):
             batch = victims[start : start + size]
             frames = [network_input(test.paths[i], backbone.preprocessing) for i in batch]
             pixels = torch.from_numpy(np.stack(frames)).to(self.device)
             labels = torch.tensor([test.labels[i] for i in batch], device=self.device)
             for snapshot, _, images in bim(attacker.fool_softmax, pixels, labels, self.budget):
-                found[snapshot].append(attacker.backbone(images).cpu())
+                with full_float32(self.device):
+                    found[snapshot].append(attacker.backbone(images).cpu())
         return found
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpify_ros.model.bim import Budget
+from gpify_ros.model.devices import falls_back_to_cpu
 from gpify_ros.model.networks import timm_entry
 from gpify_ros.progress import Report
 from gpify_ros.protocol.experiment import Experiment, Findings
@@ -31,6 +32,7 @@ class Summary:
     backbones: list[Findings]
 
 
+@falls_back_to_cpu
 def reproduce_paper(
     photos: Path,
     output: Path,

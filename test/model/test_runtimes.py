@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,7 +10,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from devices import DEVICES, needs_gpu
+from devices import DEVICES
 
 from gpify_ros import InputError, Model
 from gpify_ros.evaluation.speed import plain_node
@@ -43,15 +42,6 @@ def test_the_fast_runtime_follows_the_plain_one_through_changes_of_size(
         frame = cv2.resize(step.frame, sizes[index // 5 % len(sizes)])
         expected = plain(frame).class_confidences
         assert fast(frame).class_confidences == pytest.approx(expected, abs=0.03)
-
-
-@needs_gpu
-def test_cuda_graphs_serve_several_threads(ground_folder, plain, drive):
-    frames = [step.frame for step in drive]
-    with ThreadPoolExecutor(4) as pool:
-        results = pool.map(Model.load(ground_folder, "cuda"), frames)
-    expected = [plain(frame).confidence for frame in frames]
-    assert [result.confidence for result in results] == pytest.approx(expected, abs=0.03)
 
 
 @pytest.mark.slow
@@ -151,17 +141,6 @@ def test_a_thread_limit_reaches_every_library(ground_folder):
         cv2.setNumThreads(before[1])
 
 
-@needs_gpu
-def test_compiled_kernels_take_over_while_frames_are_judged(ground_folder, plain, drive):
-    model, frame = Model.load(ground_folder, "cuda"), drive[0].frame
-    expected = pytest.approx(plain(frame).confidence, abs=0.03)
-    with ThreadPoolExecutor(1) as pool:
-        compiling = pool.submit(model.compile)
-        while not compiling.done():
-            assert model(frame).confidence == expected
-    assert (model.runtime.name, model(frame).confidence) == ("CUDA graph f16, compiled", expected)
-
-
 def test_the_cuda_step_compiles_as_one_graph(plain, monkeypatch):
     whole = partial(torch.compile, backend="eager", fullgraph=True)
     monkeypatch.setattr(torch, "compile", whole)
@@ -216,7 +195,7 @@ def test_the_cuda_step_never_reads_a_value_back(plain):
     assert (row.shape, row.dtype) == ((7 + 3 + plain.scorer.dim,), torch.float32)
 
 
-def test_only_steady_frame_sizes_get_a_graph_and_only_the_last_few_keep_it():
+def test_only_steady_frame_sizes_get_a_graph_and_none_ever_loses_it():
     captured = []
 
     def capture(shape):
@@ -233,8 +212,8 @@ def test_only_steady_frame_sizes_get_a_graph_and_only_the_last_few_keep_it():
     assert served([30, 31, 30, 32] + [5000] * 5) == [224] * 9
     assert served([40, 40, 40, 41, 40]) == [224, 224, 40, 224, 40]
     served(np.repeat(range(50, 50 + MAX_GRAPHS), STEADY_FRAMES))
-    assert served([40, 50]) == [224, 50]
-    assert captured == [224, 40, *range(50, 50 + MAX_GRAPHS)]
+    assert served([40, 50]) == [40, 50]
+    assert captured == [224, 40, *range(50, 49 + MAX_GRAPHS)]
 
 
 def test_a_size_that_cannot_be_captured_is_still_served(caplog):

@@ -11,13 +11,14 @@ import torch
 
 from gpify_ros.destination import check_outside
 from gpify_ros.errors import InputError
-from gpify_ros.evaluation.attacks.attacker import ACCEPTED, BATCH, MISCLASSIFIED, SURE, Attacker
+from gpify_ros.evaluation.attacks.attacker import ACCEPTED, MISCLASSIFIED, SURE, Attacker
 from gpify_ros.evaluation.attacks.faults import FAULTS, STRENGTHS
 from gpify_ros.evaluation.attacks.tally import Outcome, Tally
 from gpify_ros.evaluation.scoreboard import Scoreboard
 from gpify_ros.evaluation.trial import gather_trial
 from gpify_ros.images.photos import read_photo
 from gpify_ros.model.bim import Budget, bim
+from gpify_ros.model.devices import falls_back_to_cpu
 from gpify_ros.model.folder import read_model
 from gpify_ros.model.framing import framed, squared
 from gpify_ros.model.model import Model
@@ -51,6 +52,7 @@ class AttackSummary:
     faults: list[Outcome]
 
 
+@falls_back_to_cpu
 def attack_model(
     folder: Path,
     known: Path,
@@ -73,8 +75,8 @@ def attack_model(
     board = Scoreboard.of(stored, model, quick=not paper_flow, report=report)
     random = np.random.default_rng(0)
     chosen = random.permutation(len(trial.paths))[:max_photos]
-    batches = np.array_split(chosen, -(-len(chosen) // BATCH[model.device.type]))
     attacker = Attacker(model.backbone, model.scorer, model.device)
+    batches = np.array_split(chosen, -(-len(chosen) // attacker.batch))
     clean, tallies = Tally(), defaultdict[tuple[str, str], Tally](Tally)
     for batch in tracked(batches, len(batches), "Attacking", report):
         frames = [

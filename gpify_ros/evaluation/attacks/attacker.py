@@ -12,7 +12,9 @@ from gpify_ros.confidence.scores import Scorer
 from gpify_ros.model.backbone import Backbone
 from gpify_ros.model.bim import Look
 
-BATCH = {"cpu": 8, "cuda": 64}
+MAX_BATCH = {"cpu": 8, "cuda": 64}
+# For what a batch keeps until its backward pass. On a Jetson, running out ends the process.
+BATCH_BYTES = 2**30
 MISCLASSIFIED, ACCEPTED = "misclassified", "accepted"
 SURE = {"softmax over 90%": 0.9, "softmax over 95%": 0.95, "softmax over 99%": 0.99}
 
@@ -21,6 +23,8 @@ class Attacker:
     def __init__(self, backbone: Backbone, scorer: Scorer, device: torch.device) -> None:
         self.backbone = deepcopy(backbone).to(device)
         self._scorer = deepcopy(scorer).to(device)
+        self.batch = max(1, min(MAX_BATCH[device.type], BATCH_BYTES // _activation_bytes(backbone)))
+        """How many images to attack at once."""
 
     def fool_softmax(self, pixels: Tensor, labels: Tensor) -> Look:
         """The paper's attack, which knows nothing of the flow."""
@@ -55,3 +59,18 @@ class Attacker:
         reference = scorer.reference_set(scorer.reference)
         low, middle, high = reference.quantile(reference.new_tensor([0.27, 0.5, 0.73]))
         return torch.div(2 * (log_likelihood - middle), (high - low).clamp(min=1e-6))
+
+
+def _activation_bytes(backbone: Backbone) -> int:
+    """What autograd keeps for one image, besides the weights."""
+    sizes = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor.detach()
+
+    size = backbone.preprocessing.size
+    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda kept: kept):
+        backbone(torch.zeros(1, size, size, 3, requires_grad=True))
+    weights = {weight.untyped_storage().data_ptr() for weight in backbone.parameters()}
+    return max(1, sum(size for address, size in sizes.items() if address not in weights))

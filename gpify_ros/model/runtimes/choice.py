@@ -3,13 +3,15 @@
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 
+from gpify_ros.confidence.cuda import full_float32
 from gpify_ros.errors import InputError, brief
 from gpify_ros.model.readout import Readout
-from gpify_ros.model.runtimes.cuda import CudaGraphRuntime
+from gpify_ros.model.runtimes.cuda import CudaGraphRuntime, graph_name
 from gpify_ros.model.runtimes.openvino import openvino_runtimes
 from gpify_ros.model.runtimes.plain import PlainRuntime
 from gpify_ros.model.runtimes.runtime import Runtime, Wishes
@@ -24,6 +26,8 @@ _log = logging.getLogger(__name__)
 _EMULATED = 8
 
 
+# Converting for OpenVINO and checking a runtime both compute on the CPU.
+@full_float32(torch.device("cpu"))
 def choose_runtime(
     weights: Weights,
     tail: Readout | None,
@@ -35,9 +39,12 @@ def choose_runtime(
 ) -> Runtime:
     try:
         if wishes.fast and device.type == "cuda":
-            graph = CudaGraphRuntime(weights.backbone, tail, device, wishes.reduced)
-            if _passes(graph, fault(graph), "the plain runtime"):
-                return graph
+            graph = partial(_checked_graph, weights, tail, device, fault)
+            half = graph("float32", reduced=True) if wishes.reduced else None
+            if half and tail is None:
+                return half
+            if full := graph("the plain runtime", reduced=False, resizes=not half):
+                return SecondLook(half, full, close_call) if half else full
         elif wishes.fast:
             exact, quick = openvino_runtimes(weights, tail, wishes)
             reason, seconds = _timed(fault, exact)
@@ -50,6 +57,8 @@ def choose_runtime(
         _log.warning("The fast runtime failed, and the plain runtime takes over: %s.", brief(error))
     runtime = PlainRuntime(weights.backbone, tail, device)
     if reason := fault(runtime):
+        if device.type == "cuda":
+            raise RuntimeError(f"CUDA does not reproduce the model's results, as {reason}")
         raise InputError(
             f"even the plain runtime does not reproduce the model's results here ({reason}): "
             "install the library versions that `gpify info` lists, or train it again"
@@ -57,15 +66,38 @@ def choose_runtime(
     return runtime
 
 
+@full_float32(torch.device("cpu"))
 def compiled_runtime(
-    weights: Weights, tail: Readout | None, device: torch.device, wishes: Wishes, fault: Fault
+    runtime: Runtime, weights: Weights, tail: Readout | None, device: torch.device, fault: Fault
+) -> Runtime:
+    """The same around kernels from `torch.compile`, or `runtime` if they fail, as on a Jetson."""
+    graph = partial(_checked_graph, weights, tail, device, fault, runtime.name, compiled=True)
+    if isinstance(runtime, SecondLook):
+        quick = graph(reduced=True) or runtime.quick
+        return SecondLook(quick, runtime.exact, runtime.close_call)
+    return graph(reduced=False) or runtime
+
+
+def _checked_graph(
+    weights: Weights,
+    tail: Readout | None,
+    device: torch.device,
+    fault: Fault,
+    successor: str,
+    *,
+    reduced: bool,
+    compiled: bool = False,
+    resizes: bool = True,
 ) -> Runtime | None:
-    """The CUDA graph around kernels from `torch.compile`, which a Jetson may lack."""
+    backbone = weights.backbone
     try:
-        graph = CudaGraphRuntime(weights.backbone, tail, device, wishes.reduced, compiled=True)
-        return graph if _passes(graph, fault(graph), "the runtime in use") else None
+        graph = CudaGraphRuntime(
+            backbone, tail, device, reduced, compiled=compiled, resizes=resizes
+        )
+        return graph if _passes(graph, fault(graph), successor) else None
     except Exception as error:
-        _log.warning("torch.compile failed, and the runtime in use goes on: %s.", brief(error))
+        name = graph_name(reduced, compiled)
+        _log.warning("%s failed, and %s takes over: %s.", name, successor, brief(error))
         return None
 
 

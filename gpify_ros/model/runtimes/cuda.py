@@ -8,15 +8,12 @@ from copy import deepcopy
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
+from gpify_ros.confidence.cuda import WARM_UP_RUNS, CudaGraphs
 from gpify_ros.model.backbone import Backbone
-from gpify_ros.model.framing import resize
 from gpify_ros.model.readout import Readout, Whole
-from gpify_ros.model.runtimes.frame_sizes import FrameSizes
-
-_WARM_UP_RUNS = 3
-# Shared by all models, because torch allows only one capture at a time in a process.
-_ONE_AT_A_TIME = threading.Lock()
+from gpify_ros.model.runtimes.frame_sizes import MAX_GRAPHS, FrameSizes
 
 
 class CudaGraphRuntime:
@@ -26,25 +23,30 @@ class CudaGraphRuntime:
         tail: Readout | None,
         device: torch.device,
         reduced: bool,
+        *,
         compiled: bool = False,
+        resizes: bool = True,
     ) -> None:
-        self.name = f"CUDA graph {'f16' if reduced else 'f32'}{', compiled' * compiled}"
+        """Without `resizes`, the CPU resizes every frame, as in the plain runtime."""
+        self.name = graph_name(reduced, compiled)
         # One thread runs the graph while the others decode.
         self.workers = min(8, os.cpu_count() or 1)
-        self._device = device
-        self._stream = torch.cuda.Stream(device)
+        self._lock = threading.Lock()
         dtype = torch.float16 if reduced else torch.float32
-        with torch.cuda.device(device):
-            step = frame_step(backbone, tail, device, dtype, compiled)
-            self._stream.wait_stream(torch.cuda.current_stream())
-            with _ONE_AT_A_TIME:
-                self._sizes = FrameSizes(
-                    backbone.preprocessing.size, lambda shape: _Graph(step, shape, self._stream)
-                )
+        step = frame_step(backbone, tail, device, dtype, compiled)
+        self._sizes = FrameSizes(
+            backbone.preprocessing.size,
+            lambda shape: _Graph(step, shape, device),
+            MAX_GRAPHS if resizes else 0,
+        )
 
     def __call__(self, rgb: np.ndarray) -> np.ndarray:
-        with _ONE_AT_A_TIME, torch.cuda.device(self._device):
+        with self._lock:
             return self._sizes(rgb)
+
+
+def graph_name(reduced: bool, compiled: bool) -> str:
+    return f"CUDA graph {'f16' if reduced else 'f32'}{', compiled' * compiled}"
 
 
 def frame_step(
@@ -66,11 +68,21 @@ def frame_step(
     @torch.inference_mode(False)
     @torch.no_grad()
     def step(frame: Tensor) -> Tensor:
-        return network(resize(frame, size).float().round().contiguous()[None])[0]
+        return network(_resize(frame, size))[0]
 
-    # Compiling happens on first use, and must not hold up frames behind the lock.
-    step(torch.zeros(size, size, 3, device=device))
     return step
+
+
+def _resize(frame: Tensor, size: int) -> Tensor:
+    """`(H, W, 3)` to `(1, size, size, 3)`, as a CPU resizes uint8, for which CUDA has no kernel.
+
+    The width goes first, and each pass rounds half up. The grain would notice other rounding.
+    """
+    planes = frame[None].permute(0, 3, 1, 2).float()
+    for shape in ((len(frame), size), (size, size)):
+        if planes.shape[2:] != shape:
+            planes = (interpolate(planes, shape, mode="bilinear", antialias=True) + 0.5).floor()
+    return planes.permute(0, 2, 3, 1).contiguous()
 
 
 class _Graph:
@@ -80,25 +92,23 @@ class _Graph:
     @torch.inference_mode(False)
     @torch.no_grad()
     def __init__(
-        self, step: Callable[[Tensor], Tensor], shape: tuple[int, ...], stream: torch.cuda.Stream
+        self, step: Callable[[Tensor], Tensor], shape: tuple[int, ...], device: torch.device
     ) -> None:
-        self._stream = stream
-        self._frame = torch.zeros(shape, dtype=torch.uint8, pin_memory=True)
-        with torch.cuda.stream(stream):
-            self._uploaded = torch.zeros(shape, dtype=torch.uint8, device=stream.device)
-            # cuDNN and cuBLAS set themselves up on first use, which a capture does not allow.
-            for _ in range(_WARM_UP_RUNS):
-                row = step(self._uploaded)
-        stream.synchronize()
-        self._row = torch.zeros(row.shape, dtype=row.dtype, pin_memory=True)
-        self._graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
-            self._uploaded.copy_(self._frame, non_blocking=True)
-            self._row.copy_(step(self._uploaded), non_blocking=True)
+        graphs = CudaGraphs.on(device)
+        frame = torch.zeros(shape, dtype=torch.uint8, pin_memory=True)
+        uploaded = torch.zeros(shape, dtype=torch.uint8, device=device)
+        shapes = []
+        for _ in range(WARM_UP_RUNS):
+            graphs.warm_up(lambda: shapes.append(step(uploaded).shape))
+        row = torch.zeros(shapes[0], dtype=torch.float32, pin_memory=True)
+
+        def run() -> None:
+            uploaded.copy_(frame, non_blocking=True)
+            row.copy_(step(uploaded), non_blocking=True)
+
+        self._replay, self._frame, self._row = graphs.capture(run), frame.numpy(), row.numpy()
 
     def __call__(self, rgb: np.ndarray) -> np.ndarray:
-        np.copyto(self._frame.numpy(), rgb)
-        with torch.cuda.stream(self._stream):
-            self._graph.replay()
-        self._stream.synchronize()
-        return self._row.numpy().copy()
+        np.copyto(self._frame, rgb)
+        self._replay()
+        return self._row.copy()

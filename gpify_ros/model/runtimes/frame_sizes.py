@@ -12,7 +12,8 @@ Graph = Callable[[np.ndarray], np.ndarray]
 
 _log = logging.getLogger(__name__)
 
-MAX_GRAPHS = 4
+# One goes to the frames of the check at load.
+MAX_GRAPHS = 5
 # CUDA's antialiased resize runs out of shared memory on very large reductions.
 MAX_SIDE = 4096
 STEADY_FRAMES = 3
@@ -22,11 +23,14 @@ class FrameSizes:
     """A size gets its own graph once it has come `STEADY_FRAMES` times in a row.
 
     Capturing costs as much as many frames. So a size that is passing, as in a folder of mixed
-    photos, is resized on the CPU and goes through the graph for the network's own size.
+    photos, is resized on the CPU and goes through the graph for the network's own size. So is
+    any size after the first `limit`, because a graph's memory cannot be given back.
     """
 
-    def __init__(self, size: int, capture: Callable[[tuple[int, ...]], Graph]) -> None:
-        self._capture = capture
+    def __init__(
+        self, size: int, capture: Callable[[tuple[int, ...]], Graph], limit: int = MAX_GRAPHS
+    ) -> None:
+        self._capture, self._limit = capture, limit
         self._native_shape = (size, size, 3)
         self._native = capture(self._native_shape)
         self._graphs: dict[tuple[int, ...], Graph] = {}
@@ -37,9 +41,7 @@ class FrameSizes:
         self._recent.append(shape)
         steady = self._recent.count(shape) == STEADY_FRAMES
         wanted = steady and shape != self._native_shape and max(shape) <= MAX_SIDE
-        if wanted and shape not in self._graphs:
-            if len(self._graphs) == MAX_GRAPHS:
-                del self._graphs[next(iter(self._graphs))]
+        if wanted and shape not in self._graphs and len(self._graphs) < self._limit:
             try:
                 self._graphs[shape] = self._capture(shape)
             except RuntimeError as error:

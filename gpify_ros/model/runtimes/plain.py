@@ -5,6 +5,7 @@ from copy import deepcopy
 import numpy as np
 import torch
 
+from gpify_ros.confidence.cuda import full_float32
 from gpify_ros.model.backbone import Backbone
 from gpify_ros.model.framing import squared
 from gpify_ros.model.readout import Readout, Whole
@@ -21,6 +22,6 @@ class PlainRuntime:
         self._network = network if device.type == "cpu" else deepcopy(network).to(device)
 
     def __call__(self, rgb: np.ndarray) -> np.ndarray:
-        with torch.inference_mode():
+        with torch.inference_mode(), full_float32(self._device):
             pixels = torch.from_numpy(squared(rgb, self._size))[None].to(self._device)
             return np.asarray(self._network(pixels)[0].cpu().numpy())

@@ -11,7 +11,7 @@ import torch
 from torch import distributed
 
 from gpify_ros.errors import InputError
-from gpify_ros.model.devices import choose_device
+from gpify_ros.model.devices import choose_device, process_count
 
 Value = TypeVar("Value")
 # The others wait while the first looks at every photo.
@@ -49,16 +49,16 @@ class Ranks:
 
 @contextmanager
 def joined_ranks(setting: str) -> Iterator[Ranks]:
-    count = int(os.environ.get("WORLD_SIZE", 1)) if "MASTER_ADDR" in os.environ else 1
-    device, _ = choose_device(setting)
-    if count == 1:
-        yield Ranks(device)
+    if (count := process_count()) == 1:
+        yield Ranks(choose_device(setting)[0])
         return
     here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    if device.type == "cuda":
-        if here > 1:
-            device, _ = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
-        torch.cuda.set_device(device)
+    # All must be on the same kind of device, so here a GPU that fails is an error even for auto.
+    if setting.startswith("cuda") or (setting == "auto" and torch.cuda.is_available()):
+        own = f"cuda:{os.environ['LOCAL_RANK']}" if here > 1 else setting.replace("auto", "cuda")
+        torch.cuda.set_device(device := choose_device(own)[0])
+    else:
+        device, _ = choose_device(setting)
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
     distributed.init_process_group(backend, timeout=_PATIENCE)
     try:
