@@ -13,6 +13,8 @@ from gpify_ros.model.backbone import Backbone
 from gpify_ros.model.manifest import DEFAULT_BACKBONE, BackboneSpec, Preprocessing
 
 SIZE = 224
+INCEPTIONS = ("googlenet", "inception_v3")
+"""The torchvision networks that have auxiliary heads and may transform their input."""
 
 
 def empty_backbone(spec: BackboneSpec, preprocessing: Preprocessing) -> Backbone:
@@ -25,10 +27,18 @@ def empty_backbone(spec: BackboneSpec, preprocessing: Preprocessing) -> Backbone
         size = preprocessing.size if spec.sized else None
         network = timm.create_model(spec.name, num_classes=0, img_size=size)
     else:
-        network = torchvision.models.get_model(spec.name)
+        network = torchvision_network(spec.name)
         parent, _, name = last_layer(network).rpartition(".")
         setattr(network.get_submodule(parent), name, nn.Identity())
     return Backbone(network, spec, preprocessing)
+
+
+def torchvision_network(name: str, classes: int = 1000) -> nn.Module:
+    """A whole classifier, for stored weights to fill."""
+    # These warn unless they are told whether to initialise.
+    options = {"init_weights": False} if name in INCEPTIONS else {}
+    network: nn.Module = torchvision.models.get_model(name, num_classes=classes, **options)
+    return network
 
 
 def new_backbone(

@@ -34,9 +34,11 @@ class Source:
         """The backbone, the head if it has one yet, and the name of each class."""
         if self.classifier:
             names = read_class_names(self.class_names) if self.class_names else None
-            found = load_classifier(self.classifier, self.weights, self.size, final_only)
+            with seeded(seed):  # An auxiliary head that the weights lack is stored at random.
+                found = load_classifier(self.classifier, self.weights, self.size, final_only)
             given = found.names if names is None else names
-            return found.backbone, found.head, name_outputs(found.head.out_features, given, folders)
+            classes = name_outputs(found.head.out_features, given, folders, found.folder_order)
+            return found.backbone, found.head, classes
         pretrained = not (self.training and self.training.from_scratch)
         with seeded(seed):
             backbone = new_backbone(

@@ -58,7 +58,7 @@ def test_an_imagenet_classifier_keeps_its_labels_and_accepts_only_classes_with_p
         assert result.softmax_probability == pytest.approx(softmax.max().item(), abs=0.05)
         assert not result.accepted or result.label in known
         statuses.add((result.label in known, result.confidence >= model.threshold, result.status))
-    assert statuses >= {(True, True, Status.ACCEPTED), (False, True, Status.UNFAMILIAR)}
+    assert statuses >= {(True, True, Status.ACCEPTED), (False, True, Status.UNTRAINED_CLASS)}
     assert (len(model.classes), model.classes[954], model.classes[0]) == (1000, "banana", "tench")
 
 

@@ -5,11 +5,15 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
 from timm.data import ImageNetInfo, infer_imagenet_subset
+from timm.utils import natural_key
 
 from gpify_ros.errors import InputError, listed
 
+FolderOrder = Literal["sorted", "natural", "class map"]
+"""How training numbered the folders: as `ImageFolder` does, as timm does, or from a file."""
 _MAX_BYTES = 2**24
 
 
@@ -28,7 +32,7 @@ def read_class_names(path: Path) -> list[str]:
 
 
 def name_outputs(
-    count: int, names: Sequence[str] | None, folders: Sequence[str]
+    count: int, names: Sequence[str] | None, folders: Sequence[str], order: FolderOrder = "sorted"
 ) -> tuple[str, ...]:
     """A distinct name for each output. One that has a folder is spelled as the folder is."""
     if names is not None and len(names) != count:
@@ -36,7 +40,13 @@ def name_outputs(
             f"there are {len(names)} class names for the classifier's {count} outputs: "
             "give --class-names one a line, in the order of the outputs"
         )
-    schemes = [_distinct(each) for each in ([names] if names else _usual_names(count, folders))]
+    if names is None and order == "class map":
+        raise InputError(
+            "the classifier was trained with a class map that its checkpoint does not hold: "
+            "give those names to --class-names, one a line, in the order of the outputs"
+        )
+    usual = _usual_names(count, folders, order)
+    schemes = [_distinct(each) for each in ([names] if names else usual)]
     matches = [{f: at for f in folders if (at := _find(f, each)) is not None} for each in schemes]
     scheme, matched = max(zip(schemes, matches, strict=True), key=lambda pair: len(pair[1]))
     if strays := [folder for folder in folders if folder not in matched]:
@@ -50,10 +60,9 @@ def name_outputs(
     return tuple(owners.get(index, name) for index, name in enumerate(scheme))
 
 
-def _usual_names(count: int, folders: Sequence[str]) -> Iterator[Sequence[str]]:
+def _usual_names(count: int, folders: Sequence[str], order: FolderOrder) -> Iterator[Sequence[str]]:
     if len(folders) == count:
-        # The order in which torchvision's ImageFolder numbers them.
-        yield sorted(folders)
+        yield sorted(folders, key=natural_key if order == "natural" else str)
     if subset := infer_imagenet_subset({"num_classes": count}):
         imagenet = ImageNetInfo(subset)
         yield [words.partition(",")[0] for words in imagenet.label_descriptions()]

@@ -9,8 +9,10 @@ from torch import nn
 from gpify_ros.errors import InputError, brief
 from gpify_ros.model.backbone import Backbone
 from gpify_ros.model.networks import empty_backbone, last_layer
-from gpify_ros.training.classifiers.libraries import TORCHVISION, Whole, build
-from gpify_ros.training.classifiers.saved import CONFIG, read_saved
+from gpify_ros.training.classifiers.class_names import FolderOrder
+from gpify_ros.training.classifiers.libraries import Whole, build
+from gpify_ros.training.classifiers.saved import CONFIG, TORCHVISION, read_saved
+from gpify_ros.training.classifiers.state_dict import AUXILIARY_HEADS
 
 _FILES = (".bin", ".ckpt", ".pt", ".pth", ".safetensors", ".tar")
 
@@ -21,6 +23,7 @@ class Classifier:
     head: nn.Linear
     names: list[str] | None
     """Of the outputs, if the weights came with any."""
+    folder_order: FolderOrder
 
 
 def load_classifier(
@@ -40,7 +43,7 @@ def load_classifier(
             )
         name = saved.architecture
     whole = build(name, saved, size, final_only)
-    return Classifier(*_taken_apart(whole), whole.names)
+    return Classifier(*_taken_apart(whole), whole.names, saved.folder_order if saved else "sorted")
 
 
 @torch.no_grad()
@@ -54,9 +57,13 @@ def _taken_apart(whole: Whole) -> tuple[Backbone, nn.Linear]:
     head = nn.Linear(last.in_features, last.out_features).requires_grad_(False)
     head.load_state_dict({"bias": torch.zeros(last.out_features)} | last.state_dict())
     backbone = empty_backbone(whole.spec, whole.preprocessing)
+    # An auxiliary head's width follows the number of classes, and it is never run.
+    state = network.state_dict()
+    for key in [key for key in state if key.startswith(AUXILIARY_HEADS)]:
+        del state[key]
     images = torch.randn(2, 3, size, size, generator=torch.Generator().manual_seed(0))
     try:
-        backbone.network.load_state_dict(network.state_dict(), strict=False)
+        backbone.network.load_state_dict(state, strict=False)
         logits, expected = head(backbone.embed(images)[:, -head.in_features :]), network(images)
         torch.testing.assert_close(logits, expected, rtol=0, atol=1e-4 * expected.abs().max())
     except (AssertionError, RuntimeError, TypeError) as error:

@@ -1,26 +1,34 @@
 """Builds a whole timm or torchvision classifier, with the preprocessing that belongs to it."""
 
 import math
+import re
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import timm
 import timm.data
 import torchvision
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import nn
 
 from gpify_ros.errors import InputError, listed
 from gpify_ros.model.manifest import BackboneSpec, CentreCrop, Preprocessing
 from gpify_ros.model.networks import (
+    INCEPTIONS,
     download_failure,
     feature_kind,
     is_registered,
-    last_layer,
     timm_entry,
+    torchvision_network,
 )
-from gpify_ros.training.classifiers.saved import Saved
+from gpify_ros.training.classifiers.saved import TORCHVISION, Saved, centre_crop
+from gpify_ros.training.classifiers.state_dict import filled
 
-TORCHVISION = "torchvision:"
+_SOURCE = re.compile(rf"^({TORCHVISION}|(hf[-_]hub:)?timm/)")
+_FROM_SCRATCH = "NONE"
+"""The tag of a torchvision network that was built with `weights=None`."""
 
 
 class Whole(NamedTuple):
@@ -36,28 +44,39 @@ class _TimmInput(BaseModel, allow_inf_nan=False):
     input_size: tuple[Literal[3], PositiveInt, PositiveInt]
     interpolation: Literal["bilinear", "bicubic"]
     crop_mode: Literal["center", "squash"]
-    crop_pct: float = Field(gt=0.1)
+    crop_pct: float = Field(gt=0.1, le=1)
     mean: tuple[float, float, float]
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
 
 
 def build(name: str, saved: Saved | None, size: int | None, final_only: bool) -> Whole:
+    if saved and saved.architecture:
+        name = _agreed(name, saved.architecture)
     if name.startswith(TORCHVISION):
         return _from_torchvision(name.removeprefix(TORCHVISION), saved, size)
     return _from_timm(name, saved, size, final_only)
 
 
+def _agreed(given: str, stored: str) -> str:
+    """Weights also fit networks that pad or preprocess differently, so a stored name counts."""
+    bare, stored_bare = (_SOURCE.sub("", name).partition(".")[0] for name in (given, stored))
+    if not is_registered(stored_bare, "torchvision" if stored.startswith(TORCHVISION) else "timm"):
+        return given
+    if bare != stored_bare:
+        raise InputError(f"the weights are {stored}'s, not {given}'s: give that to --classifier")
+    return given if "." in given else stored
+
+
 def _from_timm(name: str, saved: Saved | None, size: int | None, final_only: bool) -> Whole:
     name, entry = timm_entry(name)
-    given = (saved.data_config if saved else {}) | ({"input_size": (3, size, size)} if size else {})
-    config = _input_of(name, timm.data.resolve_data_config(given, entry.to_dict()))
-    size = config.input_size[-1]
-    sized = entry.fixed_input_size
+    defaults, sized = entry.to_dict(), entry.fixed_input_size
+    size = _preprocessing(name, defaults, saved, size).size
     arguments = (saved.arguments if saved else {}) | {"img_size": size if sized else None}
+    levels: dict[str, Any] = {}
     if saved:
         arguments.pop("num_classes", None)
-        network = _filled(
-            lambda n: timm.create_model(name, num_classes=n, **arguments), saved, name
+        network, levels = filled(
+            lambda n: timm.create_model(name, num_classes=n, **arguments), saved.state, name
         )
     elif not entry.num_classes:
         raise InputError(f"{name} has no head: give it to --backbone, not to --classifier")
@@ -66,17 +85,89 @@ def _from_timm(name: str, saved: Saved | None, size: int | None, final_only: boo
             network = timm.create_model(name, pretrained=True, **arguments)
         except Exception as error:
             raise download_failure(name, error) from error
-    crop = CentreCrop(
-        scaled=max(size, math.floor(size / config.crop_pct)),
-        squash=config.crop_mode == "squash",
-        filter=config.interpolation,
-    )
     return Whole(
         network,
         BackboneSpec(name=name, sized=sized, features=feature_kind(network, final_only)),
-        Preprocessing(crop=crop, size=size, mean=config.mean, std=config.std),
+        _preprocessing(name, defaults, saved, size, levels),
         saved.names if saved else network.pretrained_cfg.get("label_names"),  # type: ignore[union-attr, operator]
     )
+
+
+def _from_torchvision(name: str, saved: Saved | None, size: int | None) -> Whole:
+    name, _, tag = name.partition(".")
+    if not is_registered(name, "torchvision"):
+        raise InputError(f"torchvision has no classifier {name!r}: give a name such as resnet18")
+    choices = dict(torchvision.models.get_model_weights(name).__members__)
+    if saved:
+        choices[_FROM_SCRATCH] = choices["DEFAULT"]
+    if (weights := choices.get(tag.upper() or "DEFAULT")) is None:
+        raise InputError(f"{name} has no weights {tag!r}: give one of {listed(list(choices))}")
+    transformed = name in INCEPTIONS and _transforms_input(name, tag.upper(), saved)
+    levels: dict[str, Any] = {}
+    if saved:
+        network, levels = filled(partial(torchvision_network, name), saved.state, name)
+    else:
+        try:
+            network = torchvision.models.get_model(name, weights=weights)
+        except Exception as error:
+            raise download_failure(name, error) from error
+    preset = weights.transforms()
+    defaults = centre_crop(preset.resize_size[0], preset.crop_size[0], preset.interpolation.value)
+    preprocessing = _preprocessing(
+        name, defaults | {"mean": preset.mean, "std": preset.std}, saved, size, levels
+    )
+    if transformed:
+        vars(network)["transform_input"] = False
+        preprocessing = _with_input_transform(preprocessing)
+    return Whole(
+        network,
+        BackboneSpec(library="torchvision", name=name, sized=False, features="final"),
+        preprocessing,
+        saved.names if saved else None,
+    )
+
+
+def _transforms_input(name: str, tag: str, saved: Saved | None) -> bool:
+    """torchvision turns `transform_input` on when it loads pretrained weights."""
+    if saved and saved.transform_input is not None:
+        return saved.transform_input
+    if saved and not tag:
+        raise InputError(
+            f"the weights do not say whether {name} had transform_input: give "
+            f"{TORCHVISION}{name}.IMAGENET1K_V1 if it had, as when built with pretrained weights, "
+            f"or else {TORCHVISION}{name}.{_FROM_SCRATCH}"
+        )
+    return tag != _FROM_SCRATCH
+
+
+def _with_input_transform(preprocessing: Preprocessing) -> Preprocessing:
+    """`transform_input` undoes ImageNet's normalisation, and then maps 0..1 to -1..1."""
+    std = 0.5 * np.array(preprocessing.std) / IMAGENET_DEFAULT_STD
+    mean = preprocessing.mean + (1 - 2 * np.array(IMAGENET_DEFAULT_MEAN)) * std
+    return preprocessing.model_copy(update={"mean": (*mean.tolist(),), "std": (*std.tolist(),)})
+
+
+def _preprocessing(
+    name: str,
+    defaults: dict[str, Any],
+    saved: Saved | None,
+    size: int | None,
+    levels: dict[str, Any] | None = None,
+) -> Preprocessing:
+    """The library's, unless the file, its `levels` among the weights or the user say otherwise."""
+    given = (saved.data_config if saved else {}) | (levels or {})
+    given |= {"input_size": (3, size, size)} if size else {}
+    config = _input_of(name, timm.data.resolve_data_config({}, defaults) | given)
+    size = config.input_size[-1]
+    crop = CentreCrop(
+        scaled=math.floor(size / config.crop_pct),
+        squash=config.crop_mode == "squash",
+        filter=config.interpolation,
+    )
+    # Values over 1 are for pixels from 0 to 255.
+    scale = 255 if max(config.mean) > 1 or min(config.std) > 2 else 1
+    mean, std = ([value / scale for value in each] for each in (config.mean, config.std))
+    return Preprocessing.model_validate({"crop": crop, "size": size, "mean": mean, "std": std})
 
 
 def _input_of(name: str, config: dict[str, Any]) -> _TimmInput:
@@ -90,45 +181,3 @@ def _input_of(name: str, config: dict[str, Any]) -> _TimmInput:
     raise InputError(
         f"{name} has the {key} {config[key]!r} ({why}): mend it, or use GPify.fit from Python"
     )
-
-
-def _from_torchvision(name: str, saved: Saved | None, size: int | None) -> Whole:
-    name, _, tag = name.partition(".")
-    if not is_registered(name, "torchvision"):
-        raise InputError(f"torchvision has no classifier {name!r}: give a name such as resnet18")
-    choices = torchvision.models.get_model_weights(name).__members__
-    if (weights := choices.get(tag.upper() or "DEFAULT")) is None:
-        raise InputError(f"{name} has no weights {tag!r}: give one of {listed(list(choices))}")
-    if saved:
-        network = _filled(lambda n: torchvision.models.get_model(name, num_classes=n), saved, name)
-    else:
-        try:
-            network = torchvision.models.get_model(name, weights=weights)
-        except Exception as error:
-            raise download_failure(name, error) from error
-    preset = weights.transforms()
-    size = size or preset.crop_size[0]
-    scaled = preset.resize_size[0] * size // preset.crop_size[0]
-    crop = CentreCrop(scaled=max(size, scaled), filter=preset.interpolation.value)
-    return Whole(
-        network,
-        BackboneSpec(library="torchvision", name=name, sized=False, features="final"),
-        Preprocessing(crop=crop, size=size, mean=preset.mean, std=preset.std),
-        saved.names if saved else None,
-    )
-
-
-def _filled(create: Any, saved: Saved, name: str) -> nn.Module:
-    """The network, with as many classes as the saved head has, and every saved weight."""
-    head = saved.state.get(f"{last_layer(create(2))}.weight")
-    network: nn.Module = create(2 if head is None else len(head))
-    wanted = {key: value.shape for key, value in network.state_dict().items()}
-    found = {key: value.shape for key, value in saved.state.items()}
-    keys = sorted(key for key in wanted | found if not key.endswith("num_batches_tracked"))
-    if differing := [key for key in keys if wanted.get(key) != found.get(key)]:
-        raise InputError(
-            f"the weights do not fit {name} (they differ in {listed(differing)}): name their "
-            f"architecture, as NAME for timm's or {TORCHVISION}NAME, or use GPify.fit from Python"
-        )
-    network.load_state_dict(saved.state, strict=False)
-    return network
