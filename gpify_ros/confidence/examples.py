@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from gpify_ros.confidence.evidence import MIN_PER_CLASS
+from gpify_ros.confidence.logits import are_probabilities, logits_for_fitting
 from gpify_ros.errors import InputError
 
 _ROWS_AT_ONCE = 4096
@@ -30,6 +31,8 @@ class Examples:
     """Where a row is several feature vectors end to end, the width of each. The final is last."""
     head: nn.Linear | None = None
     """The layer that gives `logits` from the final feature, where it is at hand."""
+    from_probabilities: bool = False
+    """Whether the user gave probabilities, whose logarithms `logits` holds."""
 
     @property
     def unknown(self) -> Tensor:
@@ -49,12 +52,12 @@ class Examples:
     @staticmethod
     def checked(features: Any, logits: Any, labels: Any, groups: Any) -> "Examples":
         """Take tensors or arrays from a user, and name whatever is wrong with them."""
-        features, logits = _matrix("features", features), _matrix("logits", logits)
+        features, outputs = _matrix("features", features), _matrix("logits", logits)
         labels = _array(labels)
-        count, classes = logits.shape
+        count, classes = outputs.shape
         if len(features) != count or labels.shape != (count,):
             raise InputError(
-                f"features {tuple(features.shape)}, logits {tuple(logits.shape)} and labels "
+                f"features {tuple(features.shape)}, logits {tuple(outputs.shape)} and labels "
                 f"{labels.shape} do not match: give one row and one label for each photo"
             )
         if labels.dtype.kind not in "iu" or not np.isin(labels, np.arange(classes)).all():
@@ -71,7 +74,18 @@ class Examples:
             if _array(groups).shape != (count,):
                 raise InputError(f"groups must hold one value for each of the {count} photos")
             groups = torch.tensor(np.unique(_array(groups), return_inverse=True)[1])
-        return Examples(features[:, None], torch.tensor(labels).long(), classes, logits, groups)
+        logits = logits_for_fitting(outputs, torch.tensor(np.isin(np.arange(classes), present)))
+        for name, matrix in (("features", features), ("logits", logits)):
+            if not matrix.isfinite().all():
+                raise InputError(f"{name} hold NaN or infinity: check the network that made them")
+        return Examples(
+            features[:, None],
+            torch.tensor(labels).long(),
+            classes,
+            logits,
+            groups,
+            from_probabilities=are_probabilities(outputs),
+        )
 
     def views(self, chosen: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Every view of the chosen photos as a row, with its label, some thousands at a time."""
@@ -89,6 +103,4 @@ def _matrix(name: str, values: Any) -> Tensor:
     matrix = matrix.cpu().float()
     if matrix.dim() != 2 or matrix.shape[1] == 0:
         raise InputError(f"{name} have shape {tuple(matrix.shape)}: give one row for each photo")
-    if not matrix.isfinite().all():
-        raise InputError(f"{name} hold NaN or infinity: check the network that made them")
     return matrix

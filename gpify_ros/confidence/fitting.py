@@ -24,6 +24,26 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def torch_defaults() -> Iterator[None]:
+    """Compute in float32 on the CPU, with gradients, whatever mode a caller has left torch in."""
+    dtype, onednn = torch.get_default_dtype(), torch.backends.mkldnn.enabled
+    torch.set_default_dtype(torch.float32)
+    # oneDNN is what multiplies float32 in bfloat16 under a lowered matmul precision.
+    torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
+    try:
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            torch.autocast("cpu", enabled=False),
+            torch.device("cpu"),
+        ):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
+        torch.backends.mkldnn.enabled = onednn
+
+
 class Fit:
     """A scorer in the making. Its couplings stay the identity until `train_flow`.
 

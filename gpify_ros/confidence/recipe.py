@@ -42,7 +42,7 @@ def fit_default(
     fit.fit_base(known.log_radii)
     next(fit.train_flow((stops[stop],), examples.unknown))
     scorer = fit.scorer.eval()
-    scorer.head = examples.head
+    scorer.head, scorer.takes_probabilities = examples.head, examples.from_probabilities
     scorer.pr_slope.fill_(maps[stop].slope)
     scorer.pr_intercept.fill_(maps[stop].intercept)
     labels = examples.labels[known.photos]

@@ -30,6 +30,7 @@ class GPify(Scorer):
         self.register_buffer("logit_scale", torch.ones(()))
         self.register_buffer("pr_slope", torch.zeros(()))
         self.register_buffer("pr_intercept", torch.zeros(()))
+        self.float()  # Whatever torch's default dtype is.
 
     @staticmethod
     def fit(
@@ -45,15 +46,17 @@ class GPify(Scorer):
         """Fit on a network's outputs for photos that it was not trained on.
 
         `features` is `(N, D)`, `logits` is `(N, C)` and `labels` holds `N` class numbers, as
-        tensors or arrays. Rows that share a value in `groups`, such as their recording, are held
-        out together.
+        tensors or arrays. Probabilities or their logarithms may take the place of the logits. Rows
+        that share a value in `groups`, such as their recording, are held out together.
         """
         # Fitting needs SciPy and scikit-learn, which a node should not wait to import.
         from gpify_ros.confidence.examples import Examples
+        from gpify_ros.confidence.fitting import torch_defaults
         from gpify_ros.confidence.recipe import fit_default
 
-        examples = Examples.checked(features, logits, labels, groups)
-        return fit_default(examples, Goal(max_risk, unknown_share), seed)[0]
+        with torch_defaults():
+            examples = Examples.checked(features, logits, labels, groups)
+            return fit_default(examples, Goal(max_risk, unknown_share), seed)[0]
 
     def logits_and_log_likelihood(self, features: Tensor) -> tuple[Tensor, Tensor]:
         whitened = self.whitening(features)

@@ -1,5 +1,6 @@
 """GPify's formula, and what the scorers of both recipes share."""
 
+import logging
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
@@ -9,7 +10,10 @@ from torch import Tensor, nn
 
 from gpify_ros.confidence.evidence import ACCEPTS_NOTHING, Evidence
 from gpify_ros.confidence.grain import Grain
+from gpify_ros.confidence.logits import are_probabilities, refuse_percentages
 from gpify_ros.errors import InputError
+
+_log = logging.getLogger(__name__)
 
 
 def gpify(softmax: Tensor, pr: Tensor) -> Tensor:
@@ -48,6 +52,9 @@ class Scorer(nn.Module, ABC):
         self.dim = dim
         self.classes = classes
         self.threshold = ACCEPTS_NOTHING
+        self.takes_probabilities = False
+        """Whether it was fitted on probabilities, and so expects them in place of logits."""
+        self._warned_of_probabilities = False
         self.evidence: Evidence | None = None
         self.grain: Grain | None = None
         self.register_buffer("has_photos", torch.zeros(classes, dtype=torch.bool))
@@ -69,9 +76,11 @@ class Scorer(nn.Module, ABC):
     def forward(self, features: Any, logits: Any = None, grain: Tensor | None = None) -> Scores:
         """Score `(..., D)` features. Without `(..., C)` logits, its own head classifies."""
         features = self._rows("features", features, self.dim)
-        own_logits, log_likelihood = self.logits_and_log_likelihood(features)
+        # The threshold was set in float32, and half precision would move frames across it.
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            own_logits, log_likelihood = self.logits_and_log_likelihood(features)
         log_likelihood = self.with_grain(log_likelihood, grain)
-        logits = own_logits if logits is None else self._rows("logits", logits, self.classes)
+        logits = own_logits if logits is None else self._logits(logits)
         if logits.shape[:-1] != features.shape[:-1]:
             raise InputError("features and logits differ in number: give one row of each a photo")
         softmax = logits.softmax(-1)
@@ -91,6 +100,29 @@ class Scorer(nn.Module, ABC):
             accepted=(confidence >= self.threshold) & known,
             margin=leaders[..., 0] - leaders[..., 1],
         )
+
+    def _logits(self, values: Any) -> Tensor:
+        outputs = self._rows("logits", values, self.classes)
+        # One row of logits may sum to 1 by chance, and reading it as probabilities would make it
+        # look surer than it is. Several rows do not.
+        several = int(outputs.isfinite().all(-1).sum()) > 1
+        if several:
+            refuse_percentages(outputs)
+        if not are_probabilities(outputs):
+            if self.takes_probabilities and (outputs < torch.inf).all(-1).any():
+                raise InputError(
+                    "the scorer was fitted on probabilities, and these are not: give their softmax"
+                )
+            return outputs
+        if self.takes_probabilities or several:
+            return outputs.clamp(min=torch.finfo(outputs.dtype).tiny).log()
+        if not self._warned_of_probabilities:
+            self._warned_of_probabilities = True
+            _log.warning(
+                "A row of logits sums to 1. If the network gives probabilities, "
+                "set scorer.takes_probabilities = True, or it will accept nothing."
+            )
+        return outputs
 
     def _tensor(self, values: Any) -> Tensor:
         tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))

@@ -1,3 +1,6 @@
+from contextlib import contextmanager
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -179,6 +182,9 @@ def test_the_same_seed_fits_the_same_scorer_in_any_grad_mode_and_leaves_torchs_s
         (lambda f, z, y: (f[1:], z, y), "do not match"),
         (lambda f, z, y: (f[:, 0], z, y), "one row for each photo"),
         (lambda f, z, y: (f * np.nan, z, y), "NaN"),
+        (lambda f, z, y: (f, z * np.inf, y), "infinity"),
+        (lambda f, z, y: (f, expit(z), y), "sigmoid"),
+        (lambda f, z, y: (f, 100 * softmax(z, 1), y), "percent"),
         (lambda f, z, y: (f, z, y + 1), "from 0 to 5"),
         (lambda f, z, y: (f, z, y * 0), "fewer than 2 classes"),
         (lambda f, z, y: (f[:29], z[:29], y[:29]), "class 5 has only 4"),
@@ -188,3 +194,74 @@ def test_the_same_seed_fits_the_same_scorer_in_any_grad_mode_and_leaves_torchs_s
 def test_bad_input_is_named(change, message):
     with pytest.raises(InputError, match=message):
         GPify.fit(*change(*blobs(LABELS, 1), LABELS))
+
+
+@contextmanager
+def setting(change, value, usual):
+    change(value)
+    try:
+        yield
+    finally:
+        change(usual)
+
+
+@pytest.mark.parametrize(
+    "mode",
+    [
+        torch.no_grad,
+        partial(torch.autocast, "cpu"),
+        partial(torch.device, "meta"),
+        partial(setting, torch.set_default_device, "meta", None),
+        partial(setting, torch.set_default_dtype, torch.float64, torch.float32),
+        partial(setting, torch.set_default_dtype, torch.float16, torch.float32),
+        partial(setting, torch.set_default_dtype, torch.bfloat16, torch.float32),
+        partial(setting, torch.use_deterministic_algorithms, True, False),
+    ],
+)
+def test_torchs_mode_changes_no_score_and_is_left_as_it_was(scorer, mode):
+    def state():
+        product = torch.ones(1, 1) @ torch.ones(1, 1)
+        return product.dtype, product.device, torch.is_grad_enabled()
+
+    fresh = blobs(np.arange(120) % 12, 2)
+    with mode():
+        before = state()
+        again = GPify.fit(*blobs(LABELS, 1), LABELS)
+        scores = again(*fresh)
+        assert state() == before
+    assert again.threshold == scorer.threshold
+    torch.testing.assert_close(scores, scorer(*fresh), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("given", [torch.softmax, torch.log_softmax])
+def test_probabilities_or_their_logarithms_score_as_the_logits_do(scorer, given):
+    features, logits = blobs(LABELS, 1)
+    fitted = GPify.fit(features, given(torch.tensor(logits), -1), LABELS)
+    assert fitted.threshold == pytest.approx(scorer.threshold, abs=1e-4)
+    features, logits = blobs(np.arange(120) % 12, 2)
+    outputs, expected = given(torch.tensor(logits), -1), scorer(features, logits).confidence
+    torch.testing.assert_close(fitted(features, outputs).confidence, expected)
+    torch.testing.assert_close(fitted(features[7], outputs[7]).confidence, expected[7])
+    torch.testing.assert_close(scorer(features, outputs).confidence, expected)
+    assert not fitted(features, outputs * np.nan).accepted.any()
+
+
+@pytest.mark.parametrize("given", [torch.clone, torch.log])
+def test_probabilities_rounded_to_zero_do_not_make_unknowns_look_easy(given):
+    features, logits = blobs(LABELS, 1)
+    exact = GPify.fit(features, logits * 1000, LABELS)
+    rounded = GPify.fit(features, given(torch.tensor(softmax(logits, 1)).round()), LABELS)
+    assert rounded.threshold == pytest.approx(exact.threshold, abs=1e-3)
+
+
+def test_a_scorer_that_takes_probabilities_refuses_logits():
+    scorer = GPify(32, 6)
+    scorer.takes_probabilities = True
+    with pytest.raises(InputError, match="fitted on probabilities"):
+        scorer(*blobs(LABELS, 1))
+
+
+def test_one_row_of_logits_that_sums_to_one_is_not_made_surer(caplog):
+    scores = GPify(4, 2)(np.ones(4), [0.0, 1.0])
+    assert scores.softmax_probability.item() == pytest.approx(expit(1))
+    assert "takes_probabilities" in caplog.text
