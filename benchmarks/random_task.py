@@ -15,9 +15,9 @@ from safetensors.torch import save_file
 
 from gpify_ros.confidence.fitting import seeded
 from gpify_ros.demo.ground import plan_drive, training_views
-from gpify_ros.images.photos import find_photos
-from gpify_ros.model.framing import network_input
+from gpify_ros.model.framing import squared
 from gpify_ros.model.networks import new_backbone
+from gpify_ros.model.probes import FrameProbes
 from gpify_ros.training.network import Source
 from gpify_ros.training.train import train_model
 
@@ -30,20 +30,25 @@ def write_photos(folder: Path) -> None:
         Image.fromarray(step.frame).save(home / f"{index}.png")
 
 
-def write_weights(name: str, photos: Path, path: Path) -> None:
+def write_weights(name: str, path: Path) -> None:
+    """Scaled like a trained network's, or the check at load would turn float16 down."""
     with seeded(0):
         backbone = new_backbone(name, pretrained=False)
-    pixels = [network_input(photo, backbone.preprocessing) for photo in find_photos(photos)[::6]]
-    # With untrained batch norms, the features would be too small or too large for float16.
-    images = backbone.normalise(torch.from_numpy(np.stack(pixels)))
-    torch.optim.swa_utils.update_bn([images], backbone.network)
+    for layer in backbone.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            # Activations then stay near their linear part, and do not magnify rounding.
+            layer.weight.mul_(0.25)
+            layer.bias.fill_(1)
+    frames, size = FrameProbes.record(backbone).frames.numpy(), backbone.preprocessing.size
+    pixels = torch.from_numpy(np.stack([squared(frame, size) for frame in frames]))
+    torch.optim.swa_utils.update_bn([backbone.normalise(pixels)], backbone.network)
     save_file(backbone.network.state_dict(), path)
 
 
 def main(output: str, *backbones: str) -> None:
     write_photos(folder := Path(output))
     for name in backbones:
-        write_weights(name, folder / "train", weights := folder / f"{name}.safetensors")
+        write_weights(name, weights := folder / f"{name}.safetensors")
         train_model(folder / "train", folder / name, Source(name, weights))
         print(f"Wrote {folder / name}", flush=True)
 
