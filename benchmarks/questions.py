@@ -41,11 +41,15 @@ from gpify_ros.training.backbones.run import Run
 from gpify_ros.training.backbones.schedule import Training
 from gpify_ros.training.features import extract_features
 
-DEVICE, _ = choose_device("auto")
 SPLITS, RARITY = 4, 8
 TUNED, TUNED_SIZE = "resnet18", 112
 Figures = Iterator[tuple[str, dict[str, float]]]
 """Rows by name. Those with the same name are averaged."""
+
+
+def device() -> torch.device:
+    """Not at import, where each of a data loader's workers would open the GPU."""
+    return choose_device("auto")[0]
 
 
 @dataclass(frozen=True)
@@ -61,8 +65,8 @@ def look_at(folder: Path, backbone: Backbone) -> Task:
     with progress() as report:
         dataset = scan_dataset(folder / "train", report)
         trial = gather_trial(folder / "test", [folder / "unknown"], dataset.classes, set(), report)
-        features = extract_features(dataset.paths, weights, probes, DEVICE, report)
-        scored = extract_features(trial.paths, weights, probes, DEVICE, report, views=1)[:, 0]
+        features = extract_features(dataset.paths, weights, probes, device(), report)
+        scored = extract_features(trial.paths, weights, probes, device(), report, views=1)[:, 0]
     labels, widths = torch.tensor(dataset.labels), backbone.widths()
     train = Examples(features, labels, len(dataset.classes), widths=widths)
     return Task(train, scored, torch.tensor(trial.labels))
@@ -92,7 +96,7 @@ def outcome(scorer: Scorer, features: Tensor, truth: Tensor) -> dict[str, float]
 
 def paper_flow(examples: Examples, logits: Tensor) -> PaperGPify:
     final, right = examples.final(examples.features), logits.argmax(-1) == examples.labels
-    return fit_flow(final, logits, right, 0, DEVICE)
+    return fit_flow(final, logits, right, 0, device())
 
 
 def unknowns(folder: Path) -> Figures:
@@ -156,7 +160,7 @@ def own_photos(folder: Path) -> Figures:
     schedule = Training().schedule(backbone.network)
     with progress() as report, tempfile.TemporaryDirectory() as scratch:
         run = Run(
-            backbone, scan_dataset(folder / "train", report), schedule, 0, Ranks(DEVICE), report
+            backbone, scan_dataset(folder / "train", report), schedule, 0, Ranks(device()), report
         )
         head, held = run.finish(Path(scratch, "checkpoint"))
     task, own = look_at(folder, backbone), torch.zeros_like(held)
