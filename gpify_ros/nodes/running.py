@@ -6,7 +6,6 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import pairwise
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -16,7 +15,7 @@ from rclpy.signals import SignalHandlerOptions
 from rclpy.utilities import remove_ros_args
 
 from gpify_ros.errors import InputError
-from gpify_ros.settings import NAMES, Settings
+from gpify_ros.settings import Settings
 
 # `ros2 launch` sends SIGTERM five seconds after Ctrl-C.
 _PATIENCE_SECONDS = 3.0
@@ -34,7 +33,7 @@ def run_node(make: Callable[[], Any], usage: str, settings: type[Settings]) -> i
         print(usage)
         print(*(f"  {n}: {f.description}" for n, f in settings.model_fields.items()), sep="\n")
         return 0
-    _check_arguments(sys.argv[1:], usage, settings)
+    _check_arguments(sys.argv[1:], usage)
     endings: SimpleQueue[Exception | None] = SimpleQueue()
     for stop in _STOPS:
         signal.signal(stop, lambda *_: endings.put(None))
@@ -70,15 +69,11 @@ def run_node(make: Callable[[], Any], usage: str, settings: type[Settings]) -> i
     return 0
 
 
-def _check_arguments(arguments: list[str], usage: str, settings: type[Settings]) -> None:
+def _check_arguments(arguments: list[str], usage: str) -> None:
     """ROS passes over what is not meant for a node, and a lost restriction would open the gate."""
     with suppress(RuntimeError):  # rclpy.init names what is wrong with ROS's own arguments.
         if strays := remove_ros_args(arguments):
             raise InputError(f"{strays[0]} is not an argument: write {usage}")
-    for flag, rule in pairwise(arguments):
-        name = rule.partition(":=")[0]
-        if flag in ("-p", "--param") and name in NAMES - {"use_sim_time", *settings.model_fields}:
-            raise InputError(f"{name} is the other node's parameter: give it to that one")
 
 
 def _spin(node: Any, executor: Any, stopping: threading.Event) -> None:

@@ -12,11 +12,11 @@ from gpify_ros.bags.label_file import read_label_file
 from gpify_ros.bags.labels import labels_for, share_out, with_classes
 from gpify_ros.model.folder import read_model
 from gpify_ros.model.model import Model
+from gpify_ros.parameter_files import read_settings
 from gpify_ros.progress import Report
 from gpify_ros.replay import plots, wording
 from gpify_ros.replay.player import COLUMNS, Player
 from gpify_ros.replay.result_bag import result_bag
-from gpify_ros.replay.settings_file import read_settings
 from gpify_ros.replay.summary import BagSummary, Summary, figures
 from gpify_ros.replay.trace import Trace
 from gpify_ros.reports.folder import ReportFolder

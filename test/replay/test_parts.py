@@ -12,11 +12,11 @@ from gpify_ros import InputError, Result, Status
 from gpify_ros.bags.labels import Labels, Span
 from gpify_ros.gate.machine import Reason, State, Verdict
 from gpify_ros.model.attempt import Attempt
+from gpify_ros.parameter_files import read_settings
 from gpify_ros.replay.gating import ReplayedGate
 from gpify_ros.replay.result_bag import DEFINITIONS
 from gpify_ros.replay.schedule import schedule
 from gpify_ros.replay.scoring import Locking, block_risk, score
-from gpify_ros.replay.settings_file import read_settings
 from gpify_ros.replay.trace import WORST, Trace
 from gpify_ros.settings import GateSettings
 
@@ -122,7 +122,10 @@ def test_the_shipped_settings_are_the_defaults_and_a_nodes_own_section_wins(tmp_
         ("timeout: 1", "no ros__parameters"),
         ("/**:\n\tros__parameters:", "line 2"),
         ("/**: {ros__parameters: {timout: 1}}", "write timeout"),
-        ("/a/gpify: {ros__parameters: {}}\n/b/gpify: {ros__parameters: {}}", "several namespaces"),
+        (
+            "/a/gpify: {ros__parameters: {threads: 1}}\n/b/gpify: {ros__parameters: {threads: 1}}",
+            "several namespaces",
+        ),
     ],
 )
 def test_bad_settings_are_named(tmp_path, text, message):
