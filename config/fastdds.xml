@@ -4,7 +4,10 @@
     export FASTRTPS_DEFAULT_PROFILES_FILE=/path/to/fastdds.xml
 
   The default shared-memory segment is 512 KiB, which is less than one 640 x 480 colour frame.
-  UDP stays, so that other computers are still reached.
+  This adds a larger one, which Fast DDS prefers because it comes first.
+
+  It declares no network transport. ROS adds its own, which reaches other computers or keeps to this
+  one, as you have set. A UDP transport here would defeat ROS_LOCALHOST_ONLY=1 on Humble.
 -->
 <profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <transport_descriptors>
@@ -15,18 +18,13 @@
       <segment_size>50331648</segment_size>
       <port_queue_capacity>2048</port_queue_capacity>
     </transport_descriptor>
-    <transport_descriptor>
-      <transport_id>udp</transport_id>
-      <type>UDPv4</type>
-    </transport_descriptor>
   </transport_descriptors>
   <participant profile_name="large_images" is_default_profile="true">
     <rtps>
       <userTransports>
         <transport_id>roomy_shared_memory</transport_id>
-        <transport_id>udp</transport_id>
       </userTransports>
-      <useBuiltinTransports>false</useBuiltinTransports>
+      <useBuiltinTransports>true</useBuiltinTransports>
     </rtps>
   </participant>
 </profiles>

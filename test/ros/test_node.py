@@ -4,6 +4,7 @@ import signal
 import sys
 import threading
 from pathlib import Path
+from xml.etree import ElementTree
 
 import cv2
 import pytest
@@ -207,6 +208,13 @@ while rclpy.ok():
     rig.run(command, env=os.environ | profile, cwd="/")
     assert rig.more(rig.listen(Image, "image", qos_profile_sensor_data), 3)[0].width == 3840
     assert "XMLPARSER" not in rig.log
+
+
+def test_the_profile_leaves_the_network_transport_to_ros():
+    """Humble adds a loopback transport for ROS_LOCALHOST_ONLY, and keeps any that is declared."""
+    profile = ElementTree.parse(SETTINGS.with_name("fastdds.xml"))
+    assert [each.text for each in profile.iterfind(".//{*}type")] == ["SHM"]
+    assert profile.findtext(".//{*}useBuiltinTransports") == "true"
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
