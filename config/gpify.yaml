@@ -2,7 +2,7 @@
 #   ros2 launch gpify_ros gpify.launch.py params_file:=my.yaml image:=/camera/image_raw
 # A launch argument of the same name overrides a setting here.
 
-# Every node, in any namespace. Settings under a node's name would override launch arguments.
+# Every node, in any namespace.
 /**:
   ros__parameters:
     # ---- The classifier
@@ -30,6 +30,9 @@
     # The most CPU cores to judge a frame with. 0 takes them all.
     threads: 0
 
+    # On a GPU, true spends up to a minute on faster kernels before the node goes active.
+    compile: false
+
     # A folder for declined frames, at most one a second. Saving stops while it is full.
     save_declined: ""
     save_limit_mb: 500.0
@@ -52,6 +55,10 @@
 
     # For a camera with no usable clock: a frame's age counts from when its verdict came.
     use_receipt_time: false
+
+    # A picture that comes again is no new evidence, so a frozen camera locks the gate.
+    # Set this for a simulator or a test publisher, and never on a real robot.
+    allow_repeated_images: false
 
     # Seconds between messages while no verdict comes.
     heartbeat_period: 0.1

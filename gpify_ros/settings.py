@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from gpify_ros.errors import InputError
+from gpify_ros.status import is_reserved
 
 ANY_LABEL = "*"
 DEVICE = r"auto|cpu|cuda(?::(\d{1,3}))?"
@@ -33,6 +34,8 @@ class ClassifierSettings(Settings):
     """The most frames to judge in a second. 0 is no limit."""
     threads: int = Field(default=0, ge=0, le=1024, strict=True)
     """The most CPU cores to judge a frame with. 0 takes them all."""
+    compile: bool = False
+    """On a GPU, spend up to a minute on faster kernels before going active."""
     save_declined: str = ""
     """A folder for declined frames, at most one a second. Empty saves none."""
     save_limit_mb: float = Field(default=500.0, gt=0, strict=True)
@@ -52,6 +55,8 @@ class GateSettings(Settings):
     """How many seconds a stamp may be ahead of the gate's clock."""
     use_receipt_time: bool = False
     """For a camera with no usable clock: a frame's age counts from when its verdict came."""
+    allow_repeated_images: bool = False
+    """For a simulator or a test publisher: a picture that comes again counts as a new one."""
     heartbeat_period: float = Field(default=0.1, ge=0.001, le=3600, strict=True)
     """Seconds between messages while no verdict comes."""
 
@@ -61,11 +66,12 @@ class GateSettings(Settings):
         return [labels] if isinstance(labels, str | int) else labels
 
     def allows(self, label: str) -> bool:
-        return label in self.allowed_labels or ANY_LABEL in self.allowed_labels
+        listed = label in self.allowed_labels or ANY_LABEL in self.allowed_labels
+        return listed and not is_reserved(label)
 
     def labels_outside(self, classes: Iterable[str]) -> list[str]:
         """The allowed labels that a model with these classes can never give."""
-        return sorted(set(self.allowed_labels) - {ANY_LABEL, *classes})
+        return sorted(set(self.allowed_labels) - {ANY_LABEL, *filter(self.allows, classes)})
 
 
 Chosen = TypeVar("Chosen", bound=Settings)

@@ -1,13 +1,17 @@
 """Decides, from verdicts and two clocks, whether a robot may act. See docs/gate.md."""
 
+from collections import deque
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 from gpify_ros.settings import GateSettings
+from gpify_ros.status import Status
 from gpify_ros.times import SECOND
 
-_ACCEPTED = 1
+# A frozen driver may go round its buffers, of which V4L2 has at most this many.
+_PICTURES_REMEMBERED = 32
+_CARRIED = ("class_id", "label", "confidence", "model_id")
 
 
 class Reason(IntEnum):
@@ -28,6 +32,7 @@ class Reason(IntEnum):
     SILENCE = 14
     STOPPED = 15
     CONFLICT = 16
+    REPEATED_IMAGE = 17
 
 
 class Now(NamedTuple):
@@ -45,17 +50,22 @@ class Verdict:
     label: str = ""
     confidence: float = 0.0
     model_id: str = ""
+    status: int = Status.NO_RESULT
+    picture: tuple[float, ...] = ()
+    """Its scores, which are equal to the last bit only for the same pixels."""
 
     @staticmethod
     def of(result: Any, image_stamp: int) -> "Verdict":
         """From a `Result` or a `ClassificationConfidence`, whose status must agree."""
-        accepted = result.accepted and result.status == _ACCEPTED
-        names = ("class_id", "label", "confidence", "model_id")
-        return Verdict(image_stamp, accepted, *(getattr(result, name) for name in names))
+        accepted = result.accepted and result.status == Status.ACCEPTED
+        scores = result.log_likelihood, result.softmax_probability, *result.class_confidences[:8]
+        picture = scores if result.roi.width else ()  # With no region, no picture was judged.
+        carried = {name: getattr(result, name) for name in _CARRIED}
+        return Verdict(image_stamp, accepted, **carried, status=result.status, picture=picture)
 
     def fields(self) -> dict[str, Any]:
         """Those that `GateState` carries."""
-        return {name: value for name, value in vars(self).items() if name != "accepted"}
+        return {name: getattr(self, name) for name in ("image_stamp", *_CARRIED)}
 
 
 @dataclass(frozen=True)
@@ -67,6 +77,12 @@ class State:
     @property
     def open(self) -> bool:
         return self.reason == Reason.OPEN
+
+    @property
+    def declined_as(self) -> Status | None:
+        """The status of the frame that locked it, where that is the reason."""
+        by_frame = self.reason in (Reason.DECLINED, Reason.NO_RESULT)
+        return next((each for each in Status if by_frame and each == self.verdict.status), None)
 
 
 class Gate:
@@ -82,6 +98,8 @@ class Gate:
         self._last: Now | None = None
         self._clock_moved = self._woke = 0
         self._expiry: Now | None = None
+        self._pictures: deque[tuple[float, ...]] = deque(maxlen=_PICTURES_REMEMBERED)
+        self._repeating = False
 
     def tick(self, now: Now) -> State:
         if fault := self._clock_fault(now) or self._silence(now):
@@ -89,9 +107,12 @@ class Gate:
         return self.state
 
     def receive(self, verdict: Verdict, now: Now) -> State:
-        if self._silence(now):
-            self.hold(Reason.SILENCE)
-        if fault := self._clock_fault(now) or self._stamp_fault(verdict.image_stamp, now):
+        self._repeating = self._is_repeat(verdict)
+        if silence := self._silence(now):
+            self.hold(silence)
+        if verdict.status == Status.CONFLICT:
+            self._lock(Reason.CONFLICT, verdict)
+        elif fault := self._clock_fault(now) or self._stamp_fault(verdict.image_stamp, now):
             self._lock(fault, verdict)
         elif verdict.accepted:
             self._accept(verdict, now)
@@ -112,6 +133,13 @@ class Gate:
             self._lock(Reason.LABEL_NOT_ALLOWED, verdict)
             return
         before, reason = self.state.verdict, None
+        if self._repeating:
+            # It is no new evidence. But some drivers fill their frame rate with copies, so the
+            # gate goes on resting on the first of them until that is too old.
+            agrees = (verdict.label, verdict.model_id) == (before.label, before.model_id)
+            if not (self._agreeing and agrees):
+                self._lock(Reason.REPEATED_IMAGE, verdict)
+            return
         if self._agreeing and verdict.model_id != before.model_id:
             reason = Reason.MODEL_CHANGED
         elif self._agreeing and verdict.label != before.label:
@@ -121,6 +149,14 @@ class Gate:
         self.state = State(reason or (Reason.OPEN if enough else Reason.CONFIRMING), verdict)
         age = 0 if self._settings.use_receipt_time else max(0, now.ros - verdict.image_stamp)
         self._expire_after(age, now)
+
+    def _is_repeat(self, verdict: Verdict) -> bool:
+        if self._settings.allow_repeated_images or not verdict.picture:
+            return False
+        if verdict.picture in self._pictures:
+            return True
+        self._pictures.append(verdict.picture)
+        return False
 
     def _decline(self, verdict: Verdict) -> None:
         self._declined += 1
@@ -140,7 +176,9 @@ class Gate:
     def _silence(self, now: Now) -> Reason | None:
         expiry = self._expiry
         late = expiry is not None and (now.ros > expiry.ros or now.steady > expiry.steady)
-        return Reason.SILENCE if late else None
+        if not late:
+            return None
+        return Reason.REPEATED_IMAGE if self._repeating and self._agreeing else Reason.SILENCE
 
     def _clock_fault(self, now: Now) -> Reason | None:
         last, self._last = self._last, now

@@ -8,11 +8,15 @@ from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CompressedImage, Image
 
+from gpify_ros.gate.sources import Publishers
 from gpify_ros.images.parsing import COMPRESSED, RAW
 from gpify_ros.nodes.clocks import steady_timer
+from gpify_ros.nodes.topics import with_sequence
 
 _POLL_SECONDS = 0.25
 _PATIENCE_SECONDS = 3.0
+# Frames are taken at once. The queue is there so that none of a burst goes unnoticed.
+_QUEUE = 4
 IMAGE_TYPES = {RAW: Image, COMPRESSED: CompressedImage}
 
 
@@ -36,16 +40,16 @@ def published_images(node: Node) -> str:
 
 
 class Camera:
-    """Hands each frame on still serialised, so that a frame that is dropped costs little."""
+    """Hands each frame on still serialised, and says whether several publishers are sending."""
 
-    def __init__(self, node: Node, kind: str, on_frame: Callable[[bytes], None]) -> None:
+    def __init__(self, node: Node, kind: str, on_frame: Callable[[bytes, bool], None]) -> None:
         compressed = kind == COMPRESSED
         # Remapping `image` does not remap `image/compressed`, so the suffix comes afterwards.
         self.topic = node.resolve_topic_name("image") + ("/compressed" if compressed else "")
         self._kind = kind
         self._name = self.topic if compressed else "image"  # A name must be remapped only once.
         self._node = node
-        self._on_frame = on_frame
+        self._on_frame, self._publishers = on_frame, Publishers()
         self._warn_at: float | None = time.monotonic() + _PATIENCE_SECONDS
         self._subscribe(ReliabilityPolicy.RELIABLE)
         self._follow_publishers()
@@ -57,10 +61,14 @@ class Camera:
 
     def _subscribe(self, reliability: Any) -> None:
         self._reliability = reliability
-        qos = QoSProfile(depth=1, reliability=reliability)
+        qos = QoSProfile(depth=_QUEUE, reliability=reliability)
         self._subscription = self._node.create_subscription(
-            IMAGE_TYPES[self._kind], self._name, self._on_frame, qos, raw=True
+            IMAGE_TYPES[self._kind], self._name, with_sequence(self._take), qos, raw=True
         )
+
+    def _take(self, serialised: bytes, sequence: int | None) -> None:
+        listed = self._node.count_publishers(self.topic)
+        self._on_frame(serialised, self._publishers.rivals(time.monotonic_ns(), listed, sequence))
 
     def _follow_publishers(self) -> None:
         publishers = [

@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -15,12 +14,13 @@ from sensor_msgs.msg import Image
 from gpify_ros.errors import InputError
 from gpify_ros.model.model import Model
 from gpify_ros.msg import ClassificationConfidence, ClassNames
+from gpify_ros.nodes.clocks import steady_timer
 from gpify_ros.nodes.declined import DeclinedFrames
 from gpify_ros.nodes.diagnostics import publish_diagnostics
 from gpify_ros.nodes.health import Complaint, Level
 from gpify_ros.nodes.parameters import Parameters
 from gpify_ros.nodes.pipeline import Pipeline
-from gpify_ros.nodes.running import BUSY, run_node
+from gpify_ros.nodes.running import run_node
 from gpify_ros.nodes.topics import LATCHED, VERDICTS, under_verdicts
 from gpify_ros.settings import ClassifierSettings
 
@@ -39,6 +39,7 @@ class Classifier(LifecycleNode):
         self._pictures = self.create_publisher(Image, under_verdicts(self, "image"), 1)
         self._class_names: Any = None
         publish_diagnostics(self, self._diagnose)
+        steady_timer(self, 0.5, self._check_device)
         _refuse_invalid_transitions(self._service_change_state)
 
     def start(self) -> None:
@@ -96,6 +97,11 @@ class Classifier(LifecycleNode):
             self.destroy_publisher(self._class_names)
         self._model = self._class_names = self._declined = None
 
+    def _check_device(self) -> None:
+        """After a fatal error, CUDA works again only in a new process."""
+        if self._pipeline is not None and self._pipeline.device_lost:
+            raise InputError("CUDA has failed for good in this process: start the node again")
+
     def _stop(self) -> None:
         if self._pipeline is not None:
             self._pipeline.close()
@@ -111,11 +117,11 @@ class Classifier(LifecycleNode):
         log.addHandler(forward)
         try:
             model = Model.load(settings.model, settings.device, threads=settings.threads)
+            if settings.compile:
+                model.compile()
         finally:
             log.removeHandler(forward)
         model.set_threshold(settings.threshold or None)
-        if model.device.type == "cuda":
-            threading.Thread(target=model.compile, name=f"{BUSY}compiler", daemon=True).start()
         return model
 
     def _change(self, settings: ClassifierSettings) -> None:

@@ -7,12 +7,14 @@ from rclpy.node import Node
 from std_msgs.msg import Bool, Header
 
 from gpify_ros.gate.machine import Gate, Reason, State, Verdict
+from gpify_ros.gate.sources import Publishers
 from gpify_ros.msg import ClassificationConfidence, ClassNames, GateState
 from gpify_ros.nodes.clocks import now, steady_timer, to_stamp
 from gpify_ros.nodes.parameters import Parameters
 from gpify_ros.nodes.running import run_node
-from gpify_ros.nodes.topics import LATCHED, VERDICTS, under_verdicts
+from gpify_ros.nodes.topics import LATCHED, VERDICTS, under_verdicts, with_sequence
 from gpify_ros.settings import GateSettings
+from gpify_ros.status import DECLINE_CAUSES
 from gpify_ros.times import nanoseconds
 
 # The gate must see every declined frame, so it queues what the classifier's depth of 1 sends.
@@ -23,7 +25,10 @@ _WAYS_OUT = {
     Reason.ZERO_STAMP: "have the camera stamp its frames, or set use_receipt_time",
     Reason.FUTURE_STAMP: "sync the camera's clock, or check use_sim_time",
     Reason.CLOCK_STALLED: "use_sim_time is set, and /clock stands still",
-    Reason.CONFLICT: "run one classifier and one gate in each namespace, and one for each camera",
+    Reason.CONFLICT: "give each camera or crop its own topic, classifier, gate and namespace",
+    Reason.REPEATED_IMAGE: "the camera repeats its pictures, so it seems frozen. For a simulator "
+    "or a test publisher, set allow_repeated_images to true",
+    Reason.LABEL_NOT_ALLOWED: "the frame shows a class that is not in allowed_labels",
     Reason.SILENCE: "check the camera and the classifier, or raise timeout",
 }
 
@@ -38,11 +43,13 @@ class GateNode(Node):
         self._classes: list[str] = []
         self._frame_id = ""
         self._two_cameras = False
-        self._explained: set[Reason] = set()
+        self._classifiers = Publishers()
+        self._explained: set[str] = set()
 
     def start(self) -> None:
         self._begin(self._settings.current)
-        self.create_subscription(ClassificationConfidence, VERDICTS, self._receive, _QUEUE)
+        receive = with_sequence(self._receive)
+        self.create_subscription(ClassificationConfidence, VERDICTS, receive, _QUEUE)
         classes = under_verdicts(self, "classes")
         self.create_subscription(ClassNames, classes, self._learn_classes, LATCHED)
 
@@ -64,16 +71,21 @@ class GateNode(Node):
         moment = now(self)
         self._publish(self._gate.tick(moment), moment.ros)
 
-    def _receive(self, message: ClassificationConfidence) -> None:
+    def _receive(self, message: ClassificationConfidence, sequence: int | None) -> None:
         verdict = Verdict.of(message, nanoseconds(message.header.stamp))
         self._two_cameras |= self._frame_id not in ("", message.header.frame_id)
         self._frame_id, moment = message.header.frame_id, now(self)
+        if sequence is not None:  # Two cameras of one make have the same frame_id.
+            self._two_cameras |= self._classifiers.rivals(moment.steady, self._listed(), sequence)
         self._publish(self._gate.receive(verdict, moment), moment.ros)
+
+    def _listed(self) -> int:
+        return int(self.count_publishers(self.resolve_topic_name(VERDICTS)))
 
     def _in_conflict(self) -> bool:
         """A killed classifier stays listed for a while, so its successor alone is no conflict."""
         if self._two_cameras:
-            self._two_cameras = self.count_publishers(self.resolve_topic_name(VERDICTS)) > 1
+            self._two_cameras = self._listed() > 1
         return self._two_cameras or bool(self.count_publishers(self._states.topic_name) > 1)
 
     def _publish(self, state: State, time: int) -> None:
@@ -87,9 +99,16 @@ class GateNode(Node):
         )
         if state.open:
             self._explained.clear()
-        elif state.reason in _WAYS_OUT and state.reason not in self._explained:
-            self._explained.add(state.reason)
-            self.get_logger().warning(f"Locked by {state.reason.name}: {_WAYS_OUT[state.reason]}.")
+        elif (status := state.declined_as) is not None and status in DECLINE_CAUSES:
+            self._explain(f"{state.reason.name} as {status.name}: {DECLINE_CAUSES[status]}")
+        elif state.reason in _WAYS_OUT:
+            self._explain(f"{state.reason.name}: {_WAYS_OUT[state.reason]}")
+
+    def _explain(self, cause: str) -> None:
+        """Once for each cause, until the gate opens again."""
+        if cause not in self._explained:
+            self._explained.add(cause)
+            self.get_logger().warning(f"Locked by {cause}.")
 
     def _learn_classes(self, message: ClassNames) -> None:
         self._classes = message.names

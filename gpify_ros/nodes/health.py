@@ -95,7 +95,11 @@ class Health:
 
     def _failures(self) -> list[Complaint]:
         causes = {each.result.status: each.cause for each in self._judged}
-        levels = {Status.INFERENCE_ERROR: Level.ERROR, Status.BAD_IMAGE: Level.WARN}
+        levels = {
+            Status.INFERENCE_ERROR: Level.ERROR,
+            Status.CONFLICT: Level.ERROR,
+            Status.BAD_IMAGE: Level.WARN,
+        }
         return [(level, causes[status]) for status, level in levels.items() if status in causes]
 
     def _times(self) -> tuple[list[Complaint], dict[str, object]]:

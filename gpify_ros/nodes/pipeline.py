@@ -2,6 +2,7 @@
 
 import re
 import time
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,12 @@ from rclpy.node import Node
 from std_msgs.msg import Header
 
 from gpify_ros.gate.machine import Now
-from gpify_ros.images.messages import decode_message
+from gpify_ros.gate.sources import Headers
+from gpify_ros.images.messages import decode_message, refuse_named_depth
 from gpify_ros.images.parsing import COMPRESSED, RAW, parse_message, prepare_parser
-from gpify_ros.model.attempt import attempt
+from gpify_ros.images.pixels import BadImageError
+from gpify_ros.model.attempt import attempt, bad_image
+from gpify_ros.model.devices import is_lost
 from gpify_ros.model.model import Model
 from gpify_ros.model.result import Result, Status
 from gpify_ros.nodes.camera import Camera
@@ -49,6 +53,8 @@ class Pipeline:
         self._quiet_until: dict[tuple[Status, str], float] = {}
         self._kind = COMPRESSED if settings.image_transport == "compressed" else RAW
         prepare_parser(self._kind)
+        self._headers = Headers()
+        self.device_lost = False
         self.health = Health(model.manifest.evidence)
         self.inference = NewestFrameWorker(self._classify, settings.max_rate)
         self._drawing = NewestFrameWorker(self._draw)
@@ -62,32 +68,45 @@ class Pipeline:
         # The executor keeps the subscription, and so this object, until its next wait.
         del self._model
 
-    def _take(self, serialised: bytes) -> None:
-        arrival = now(self._node)
-        self.health.arrived(arrival.steady, self.inference.offer((serialised, arrival)))
-
-    def _classify(self, frame: tuple[bytes, Now]) -> None:
-        serialised, arrival = frame
-        header = Header()
-
-        def picture(enough: int | None) -> np.ndarray:
-            nonlocal header
+    def _take(self, serialised: bytes, rivals: bool) -> None:
+        """Parsing copies no pixels, so a frame that is then dropped costs little."""
+        arrival, conflict = now(self._node), "several publishers send on it" * rivals
+        image: Any
+        try:
             image = parse_message(serialised, self._kind)
+        except BadImageError as error:
+            image = error
+        else:
+            stamp, frame_id = nanoseconds(image.header.stamp), image.header.frame_id
+            found = self._headers.conflict(arrival.steady, stamp, frame_id, serialised)
+            conflict = found or conflict
+        self.health.arrived(arrival.steady, self.inference.offer((image, arrival, conflict)))
+
+    def _classify(self, frame: tuple[Any, Now, str]) -> None:
+        image, arrival, conflict = frame
+        started = self.health.working_since = time.monotonic_ns()
+        if isinstance(image, BadImageError):
+            header = Header()
+            result, rgb, cause = bad_image(self._model, image)
+        else:
             stamp = Time(sec=image.header.stamp.sec, nanosec=image.header.stamp.nanosec)
             header = Header(stamp=stamp, frame_id=image.header.frame_id)
-            return decode_message(image, enough)
-
-        started = self.health.working_since = time.monotonic_ns()
-        result, rgb, cause = attempt(self._model, picture)
+            result, rgb, cause = attempt(self._model, partial(self._decode, image), conflict)
         self._verdicts.publish(to_message(result, header))
         self.health.working_since, stamp = None, nanoseconds(header.stamp)
         self.health.judged(Judgement(result, stamp, arrival, started, time.monotonic_ns(), cause))
         if cause:
             self._log_failure(result.status, cause)
+        if result.status == Status.INFERENCE_ERROR and is_lost(self._model.device):
+            self.device_lost = True
         if rgb is not None and self._pictures.get_subscription_count():
             self._drawing.offer((rgb, result, header))
         if rgb is not None and self._declined and result.class_id >= 0 and not result.accepted:
             self._saving.offer((rgb, result, header))
+
+    def _decode(self, image: Any, enough: int | None) -> np.ndarray:
+        refuse_named_depth(image, self.camera.topic)
+        return decode_message(image, enough)
 
     def _log_failure(self, status: Status, cause: str) -> None:
         """Each kind of failure has its own throttle, so that a frequent one hides no other."""

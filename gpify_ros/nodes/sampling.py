@@ -16,7 +16,7 @@ from sensor_msgs.msg import CompressedImage
 
 from gpify_ros.errors import InputError
 from gpify_ros.gate.machine import Now
-from gpify_ros.images.messages import decode_message
+from gpify_ros.images.messages import decode_message, refuse_named_depth
 from gpify_ros.images.pixels import BadImageError
 from gpify_ros.nodes.camera import IMAGE_TYPES, matching_reliability, published_images
 from gpify_ros.nodes.clocks import now
@@ -88,6 +88,7 @@ def _listen(node: Node, sample: Sample) -> Sample:
 def _describe(image: Any, sample: Sample) -> None:
     sample.frame_bytes = len(image.data)
     try:
+        refuse_named_depth(image, sample.topic)
         height, width, _ = decode_message(image).shape
     except BadImageError as error:
         sample.bad_image = str(error)

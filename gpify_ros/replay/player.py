@@ -1,10 +1,12 @@
 """Plays one bag through the model and the gate."""
 
 from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from gpify_ros.bags.bag import Bag
 from gpify_ros.gate.machine import State, Verdict
+from gpify_ros.gate.sources import Headers
 from gpify_ros.gate.stamps import stamp_fault
 from gpify_ros.model.attempt import Attempt, attempt
 from gpify_ros.model.model import Model
@@ -43,7 +45,7 @@ class Player:
 
         gate = ReplayedGate(self.gate, bag.start, publish)
         turns = schedule(bag.frames(topic), self.latency, self.classifier.max_rate)
-        pending = threaded_map(self._judge, turns, self.model.runtime.workers)
+        pending = threaded_map(self._judge, _with_conflicts(turns), self.model.runtime.workers)
         total, stage = bag.topics[topic].count, f"Replaying {bag.name}"
         for (frame, published), judged in tracked(pending, total, stage, self.report):
             time = (frame.received - bag.start) / SECOND
@@ -68,5 +70,18 @@ class Player:
         fault = stamp_fault([s for s, _ in stamps], [time for _, time in stamps], self.gate)
         return [". ".join(fault)] if fault else []
 
-    def _judge(self, turn: Turn) -> tuple[Turn, Attempt | None]:
-        return turn, None if turn.published is None else attempt(self.model, turn.frame.picture)
+    def _judge(self, noted: tuple[Turn, str]) -> tuple[Turn, Attempt | None]:
+        turn, conflict = noted
+        if turn.published is None:
+            return turn, None
+        return turn, attempt(self.model, turn.frame.picture, conflict)
+
+
+def _with_conflicts(turns: Iterable[Turn]) -> Iterator[tuple[Turn, str]]:
+    headers = Headers()
+    for turn in turns:
+        frame = turn.frame
+        if not (frame.stamp or frame.frame_id):  # It has no header, or cannot be parsed.
+            yield turn, ""
+        else:
+            yield turn, headers.conflict(frame.received, frame.stamp, frame.frame_id, frame.payload)

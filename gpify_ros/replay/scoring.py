@@ -10,9 +10,10 @@ from scipy.stats import beta
 
 from gpify_ros.bags.labels import Span
 from gpify_ros.gate.machine import Reason
-from gpify_ros.model.result import Status
+from gpify_ros.model.result import VETOES, Status
 from gpify_ros.replay.trace import Trace
 from gpify_ros.reports.estimate import TAILS, Estimate
+from gpify_ros.status import is_reserved
 
 # Frames of one labelled range, within this many seconds, count as one observation.
 BLOCK_SECONDS = 10
@@ -83,6 +84,7 @@ def score(traces: Sequence[Trace], classes: Sequence[str], allowed: set[str]) ->
     good_open = sum(end - start for _, opened in good for start, end, _ in opened)
     needless = sum(stop.truth in allowed for trace in traces for stop in trace.stops)
     thresholds = np.linspace(1 / len(classes), 1, THRESHOLDS)[1:-1]
+    confidence = frames["confidence"] * ~np.isin(frames["status"], VETOES)
     return Scores(
         labelled_frames=len(frames),
         wrong_accepts=int((wrong & accepted).sum()),
@@ -98,7 +100,7 @@ def score(traces: Sequence[Trace], classes: Sequence[str], allowed: set[str]) ->
         needless_stops=needless,
         needless_stops_per_hour=3600 * needless / good_seconds if good_seconds else None,
         time_to_lock=_locking([pair for pair in openings if pair[0].label not in allowed]),
-        trade_off=[TradeOff(float(t), *accepting(frames["confidence"] >= t)) for t in thresholds],
+        trade_off=[TradeOff(float(t), *accepting(confidence >= t)) for t in thresholds],
     )
 
 
@@ -111,7 +113,7 @@ def _labelled(
     """The labelled frames, each one's true class or -2, and its block."""
     frames = trace.frames[trace.frames["span"] >= 0]
     span, spans = frames["span"].astype(int), trace.labels.spans
-    numbers = {name: index for index, name in enumerate(classes)}
+    numbers = {name: index for index, name in enumerate(classes) if not is_reserved(name)}
     truth = np.array([numbers.get(each.label, -2) for each in spans], int)[span]
     starts = np.array([each.start for each in spans])[span]
     # A block is named by its start. The imaginary part keeps the bags apart.

@@ -21,6 +21,8 @@ class Figures:
     unfamiliar: int
     bad_images: int
     inference_errors: int
+    other_declines: dict[str, int]
+    """Frames with any other status, by its name."""
     seconds: float
     stops: int
     gate_seconds: dict[str, float]
@@ -77,6 +79,11 @@ def figures(traces: Sequence[Trace], model: Model, gate: GateSettings) -> Figure
         unfamiliar=count(Status.UNFAMILIAR),
         bad_images=count(Status.BAD_IMAGE),
         inference_errors=count(Status.INFERENCE_ERROR),
+        other_declines={
+            each.name.lower(): count(each)
+            for each in Status
+            if each >= Status.BLANK and count(each)
+        },
         seconds=sum(trace.length for trace in traces),
         stops=sum(len(trace.stops) for trace in traces),
         gate_seconds={name: round(value, 3) for name, value in seconds.most_common() if value},

@@ -93,6 +93,8 @@ class Trace:
                 picture = thumbnail(self._newest, THUMBNAIL)
                 self._picture_bytes -= len(picture)
             what, truth = state.reason.name.lower(), self.labels.at(time)
+            if status := state.declined_as:
+                what += f": {status.name.lower()}"
             self.stops.append(Moment(time, what, verdict.label, verdict.confidence, truth, picture))
 
     def finish(self) -> None:

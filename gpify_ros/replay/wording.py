@@ -12,6 +12,7 @@ def describe(figures: Figures) -> Iterator[str]:
         "accepted": figures.accepted,
         "ambiguous": figures.ambiguous,
         "unfamiliar": figures.unfamiliar,
+        **{name.replace("_", " "): count for name, count in figures.other_declines.items()},
         "bad images": figures.bad_images,
         "inference errors": figures.inference_errors,
         "dropped": figures.dropped,

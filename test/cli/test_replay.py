@@ -108,3 +108,20 @@ def test_output_never_goes_into_a_bag_or_over_a_users_file(ground_folder, tmp_pa
     (tmp_path / "frames.csv").write_text("mine")
     with pytest.raises(InputError, match=r"frames\.csv is not from an earlier replay"):
         replay_bags(ground_folder, [bag], tmp_path)
+
+
+def test_a_mixed_or_frozen_topic_keeps_the_replayed_gate_locked(ground_folder, drive, tmp_path):
+    frames = [step.frame for step in drive[:8]] + [step.frame[::-1] for step in drive[:8]]
+    bags = [
+        record(tmp_path / "cameras", frames, frame_ids=("front", "rear")),
+        record(tmp_path / "crops", frames, times=[START + n // 4 * PERIOD for n in range(16)]),
+        record(tmp_path / "frozen", frames[:1] * 16),
+        record(tmp_path / "blank", np.zeros((3, 8, 8, 3), np.uint8)),
+    ]
+    summary = replay_bags(ground_folder, bags, tmp_path / "out", latency=0.05)
+    cameras, crops, frozen, blank = summary.bags
+    assert "open" not in summary.gate_seconds
+    assert "take turns" in cameras.notes[0]
+    assert "share one stamp" in crops.notes[0]
+    assert frozen.gate_seconds["repeated_image"] > 0.5
+    assert blank.other_declines == {"blank": 3}

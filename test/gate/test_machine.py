@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpify_ros import InputError
+from gpify_ros import InputError, Status
 from gpify_ros.gate.machine import Gate, Now, Reason, Verdict
 from gpify_ros.settings import ClassifierSettings, GateSettings, checked
 
@@ -27,10 +27,10 @@ class Bench:
         self.wait(steady, ros)
         return self.gate.tick(self.now).reason
 
-    def frame(self, label="grass", accepted=True, model="a", age=20, stamp=None, wait=50):
+    def frame(self, label="grass", accepted=True, model="a", age=20, stamp=None, wait=50, **more):
         self.wait(wait)
         stamp = (self.ros - age if stamp is None else stamp) * MS
-        verdict = Verdict(stamp, accepted, 1 if label else -1, label, 0.9, model)
+        verdict = Verdict(stamp, accepted, 1 if label else -1, label, 0.9, model, **more)
         return self.gate.receive(verdict, self.now).reason
 
     def opens(self, **frame):
@@ -49,6 +49,7 @@ def test_it_starts_locked_and_opens_on_the_third_frame():
     [
         (lambda b: b.frame(accepted=False), Reason.DECLINED),
         (lambda b: b.frame("", accepted=False), Reason.NO_RESULT),
+        (lambda b: b.frame("", False, status=Status.CONFLICT), Reason.CONFLICT),
         (lambda b: b.frame("water"), Reason.LABEL_NOT_ALLOWED),
         (lambda b: b.frame(age=501), Reason.OLD_STAMP),
         (lambda b: b.frame(age=71), Reason.OLD_STAMP),
@@ -120,6 +121,40 @@ def test_by_receipt_time_verdicts_that_waited_for_a_frozen_gate_do_not_open_it()
 def test_simulated_time_that_has_not_started_never_opens_it():
     gate = Gate(GateSettings(use_receipt_time=True, unlock_after=1))
     assert gate.receive(Verdict(0, True, 1, "a"), Now(0, 5)).reason == Reason.CLOCK_STALLED
+
+
+@pytest.mark.parametrize("buffers", [1, 4, 32])
+def test_a_driver_that_goes_round_old_pictures_locks_it_within_the_timeout(buffers):
+    bench = Bench()
+    assert [bench.frame(picture=(n,)) for n in range(40)][-1] == Reason.OPEN
+    last_new = bench.gate.state.verdict
+    frozen = [bench.frame(picture=(39 - n % buffers,)) for n in range(9)]
+    assert (set(frozen), bench.gate.state.verdict) == ({Reason.OPEN}, last_new)
+    frozen = [bench.frame(picture=(39 - n % buffers,)) for n in range(99)] + [bench.tick()]
+    assert set(frozen) == {Reason.REPEATED_IMAGE}
+    assert bench.tick(500) == Reason.SILENCE
+    assert [bench.frame(picture=(n,)) for n in (50, 51, 52)][-1] == Reason.OPEN
+
+
+def test_one_picture_never_opens_it_unless_repeats_are_allowed():
+    bench = Bench()
+    assert {bench.frame(picture=(1,)) for _ in range(30)} == {
+        Reason.CONFIRMING,
+        Reason.REPEATED_IMAGE,
+    }
+    assert Bench(allow_repeated_images=True).opens(picture=(1,))
+
+
+def test_a_driver_that_sends_each_picture_twice_keeps_it_open():
+    bench = Bench()
+    reasons = [bench.frame(picture=(n // 2,)) for n in range(40)]
+    assert reasons == [Reason.CONFIRMING] * 4 + [Reason.OPEN] * 36
+
+
+@pytest.mark.parametrize("allowed", [["*"], ["Unknown", "unlabeled"]])
+@pytest.mark.parametrize("label", ["Unknown", "unlabeled"])
+def test_a_label_that_means_unknown_never_opens_it(allowed, label):
+    assert Bench(allowed_labels=allowed).frame(label) == Reason.LABEL_NOT_ALLOWED
 
 
 def often(usual, *others):

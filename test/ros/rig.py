@@ -6,6 +6,7 @@ import subprocess
 import time
 from itertools import count
 
+import numpy as np
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
 from programs import GATE, NODE
@@ -17,6 +18,12 @@ from gpify_ros.msg import ClassificationConfidence, GateState
 from gpify_ros.nodes.isolation import private_namespace
 
 PATIENCE_SECONDS = 120
+
+
+def add_sensor_noise(image, frame, seed):
+    """No two frames from a real camera are the same."""
+    noise = np.random.default_rng(seed).integers(0, 2, frame.shape[:2], np.uint8)
+    np.frombuffer(image.data, np.uint8)[:] = (frame ^ noise[..., None]).ravel()
 
 
 class Rig:

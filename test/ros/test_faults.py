@@ -8,6 +8,7 @@ import time
 
 import numpy as np
 import pytest
+from rig import add_sensor_noise
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import Image
 
@@ -24,9 +25,10 @@ HELD = 15
 class Scene:
     def __init__(self, rig, frame):
         self.rig, self.image, self.garbage = rig, image_message(frame), None
+        self.frame, self.crop_before = frame, None
         self.streaming, self.frozen, self.stalled_at, self.looped = True, False, None, 0
-        self.good = set()
-        self._camera = rig.node.create_publisher(Image, "image", 1)
+        self.good, self.still, self._shots = set(), False, 0
+        self._camera = rig.node.create_publisher(Image, "image", 4)
         rig.node.create_timer(0.1, self._shoot)
 
     def time(self):
@@ -39,8 +41,14 @@ class Scene:
     def _shoot(self):
         image = self.garbage or self.image
         image.header.frame_id = "lens"
+        if not (self.frozen or self.still):
+            self._shots += 1
+            add_sensor_noise(self.image, self.frame, self._shots)
         if not self.frozen:
             image.header.stamp = to_stamp(self.time())
+        if self.crop_before:
+            self.crop_before.header = image.header
+            self._camera.publish(self.crop_before)
         if self.streaming:
             self._camera.publish(image)
         if self.streaming and image is self.image:
@@ -91,9 +99,12 @@ def test_faults_of_the_classifier_and_the_camera(rig, scene, ground_folder):
 
     scene.suffer("streaming", False, GateState.SILENCE)
     scene.suffer("frozen", True, GateState.REPEATED_STAMP)
+    scene.suffer("still", True, GateState.REPEATED_IMAGE)
+    assert "set allow_repeated_images to true" in rig.log
     garbage = Image(height=480, width=640, encoding="rgb8", step=1920, data=bytes(1000))
     scene.suffer("garbage", garbage, GateState.NO_RESULT)
     scene.suffer("garbage", image_message(np.zeros((48, 64, 3), np.uint8)), GateState.DECLINED)
+    assert "Locked by DECLINED as BLANK" in rig.log
     scene.suffer("looped", 60 * 10**9, GateState.OLD_STAMP)
     scene.suffer("looped", -60 * 10**9, GateState.FUTURE_STAMP)
     scene.check_every_opening()
@@ -115,3 +126,26 @@ def test_simulated_time_that_starts_late_loops_and_stalls(rig, scene, ground_fol
     scene.stalled_at, scene.streaming = None, True
     scene.until(GateState.OPEN)
     scene.check_every_opening()
+
+
+def test_a_second_camera_or_crops_on_the_image_topic_lock_it(rig, scene, drive, ground_folder):
+    rig.start_gate(timeout=TIMEOUT)
+    rig.start(model=ground_folder, max_rate=4.0)
+    scene.until(GateState.OPEN)
+    twin, cat = rig.node.create_publisher(Image, "image", 1), image_message(drive[10].frame)
+    assert all(state.open for state in rig.more(rig.states, HELD)), "An idle one is no camera."
+
+    def shoot():
+        cat.header.stamp, cat.header.frame_id = to_stamp(scene.time()), "lens"
+        twin.publish(cat)
+
+    timer = rig.node.create_timer(0.33, shoot)
+    scene.stays_locked(GateState.CONFLICT)
+    assert "several publishers send on it" in rig.log
+    timer.cancel()
+    rig.node.destroy_publisher(twin)
+
+    scene.until(GateState.OPEN)
+    scene.crop_before = cat
+    scene.stays_locked(GateState.CONFLICT)
+    assert "different pictures share one stamp" in rig.diagnosis("Conflict")[0].message

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from geometry_msgs.msg import TwistStamped
+from geometry_msgs.msg import Twist
 from programs import GATE
 from rcl_interfaces.srv import ListParameters
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
@@ -89,6 +89,39 @@ def test_a_restriction_that_would_be_lost_stops_the_gate(rig, arguments, message
     assert message in rig.log
 
 
+@pytest.mark.parametrize(
+    ("sections", "stops"),
+    [
+        ("gpify_gate: {ros__parameters: {allowed_labels: [brick]}}", True),
+        ('/**: {ros__parameters: {allowed_labels: [brick], allowed_labels: ["*"]}}', True),
+        (
+            "/**/gpify_gate: {ros__parameters: {allowed_labels: [brick]}}\n"
+            '/**: {ros__parameters: {allowed_labels: ["*"]}}',
+            False,
+        ),
+    ],
+)
+def test_a_restriction_in_a_file_takes_effect_or_stops_the_gate(rig, tmp_path, sections, stops):
+    (tmp_path / "robot.yaml").write_text(sections)
+    gate = rig.start_gate("--params-file", tmp_path / "robot.yaml", timeout=5)
+    if stops:
+        rig.expect_end(gate)
+        assert gate.returncode == 2
+        assert "robot.yaml: allowed_labels is" in rig.log
+    else:
+        stream_verdicts(rig)
+        assert not until_reason(rig, GateState.LABEL_NOT_ALLOWED).open
+
+
+def test_two_classifiers_lock_it_although_their_cameras_have_one_name(rig):
+    rig.start_gate(timeout=5)
+    stream_verdicts(rig, header=Header(frame_id="camera"))
+    until_reason(rig, GateState.OPEN)
+    stream_verdicts(rig, header=Header(frame_id="camera"))
+    until_reason(rig, GateState.CONFLICT)
+    assert not any(state.open for state in rig.more(rig.states, 20))
+
+
 def test_a_second_camera_or_a_second_gate_locks_it_until_it_is_gone(rig):
     rig.start_gate(timeout=5)
     stream_verdicts(rig, header=Header(frame_id="front"))
@@ -114,7 +147,11 @@ def test_the_brake_sends_zero_while_the_gate_is_locked_or_dead(rig):
     order = [topics["navigation"], lock, topics["brake"], topics["teleop"]]
     assert order == sorted(order, key=lambda each: each["priority"])
     assert lock["timeout"] > 0
-    zeros = rig.listen(TwistStamped, topics["brake"]["topic"])
+    # Nav2's last stage publishes plain Twist on cmd_vel, in Humble and in Jazzy.
+    assert (topics["navigation"]["topic"], mux["use_stamped"]) == ("cmd_vel", False)
+    inside_nav2 = {"cmd_vel_nav", "cmd_vel_smoothed", "cmd_vel_teleop"}
+    assert inside_nav2.isdisjoint(each["topic"] for each in topics.values())
+    zeros = rig.listen(Twist, topics["brake"]["topic"])
     settings = ("--params-file", EXAMPLES / "twist_mux.yaml")
     rig.start(*settings, program=(sys.executable, EXAMPLES / "brake.py"))
     gate = rig.start_gate(timeout=5)
@@ -127,7 +164,7 @@ def test_the_brake_sends_zero_while_the_gate_is_locked_or_dead(rig):
 
     rig.wait(released)
     rig.end(gate)
-    assert {each.twist == TwistStamped().twist for each in rig.more(zeros, 3)} == {True}
+    assert {each == Twist() for each in rig.more(zeros, 3)} == {True}
 
 
 def test_the_planner_picks_once_and_never_on_a_frame_of_the_object_before(rig):

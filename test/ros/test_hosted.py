@@ -11,7 +11,7 @@ from diagnostic_msgs.msg import DiagnosticStatus
 from rcl_interfaces.srv import DescribeParameters
 from sensor_msgs.msg import Image
 
-from gpify_ros import Status
+from gpify_ros import InputError, Model, Status
 from gpify_ros.images.messages import decode_raw
 from gpify_ros.images.photos import find_photos, read_photo
 from gpify_ros.model.probes import FrameProbes
@@ -174,3 +174,22 @@ def test_two_cameras_keep_apart_through_namespaces_and_remapping(rig, ground_fol
         rig.more(rig.listen(Image, f"{name}/ground/image"))
     for scene, verdicts in heard.items():
         assert {verdict.label for verdict in rig.more(verdicts, 3)} == {scene}
+
+
+def test_the_node_ends_once_cuda_is_lost(rig, hosted, brick, monkeypatch):
+    node, camera = hosted
+    monkeypatch.setattr(type(node._model.runtime), "__call__", lambda *_: 1 / 0)
+    monkeypatch.setattr(pipeline, "is_lost", lambda device: True)
+    camera.publish(image_message(brick))
+    with pytest.raises(InputError, match="start the node again"):
+        rig.wait(lambda: False)
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_it_compiles_only_when_asked_and_before_going_active(
+    rig, ground_folder, monkeypatch, asked
+):
+    compiled = []
+    monkeypatch.setattr(Model, "compile", lambda _: compiled.append(threading.current_thread()))
+    rig.host(model=str(ground_folder), autostart=False, compile=asked).trigger_configure()
+    assert compiled == [threading.current_thread()] * asked

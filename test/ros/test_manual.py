@@ -4,11 +4,13 @@ import os
 import re
 import subprocess
 import sys
+from itertools import count
 from pathlib import Path
 
 import pytest
 from PIL import Image as Picture
 from programs import FOLDER
+from rig import add_sensor_noise
 from sensor_msgs.msg import Image
 
 from gpify_ros.msg import GateState
@@ -40,10 +42,11 @@ def follow(page, rig, folder):
 
 
 def show(rig, view):
-    camera = rig.node.create_publisher(Image, "/camera/image_raw", 1)
+    camera, shots = rig.node.create_publisher(Image, "/camera/image_raw", 1), count()
 
     def publish():
         image = image_message(view[0].frame)
+        add_sensor_noise(image, view[0].frame, next(shots))
         image.header.stamp = rig.node.get_clock().now().to_msg()
         camera.publish(image)
 

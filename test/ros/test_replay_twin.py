@@ -24,7 +24,7 @@ def test_replay_says_what_the_live_node_and_gate_said(rig, ground_folder, drive,
     camera, stamps = rig.node.create_publisher(Image, "image", 1), []
     # The classifier may find the rig before it finds the gate, which would then miss a verdict.
     rig.connect(
-        camera, image_message(drive[0].frame), lambda: any(s.image_stamp.sec for s in rig.states)
+        camera, image_message(drive[10].frame), lambda: any(s.image_stamp.sec for s in rig.states)
     )
     for step in drive:
         image = image_message(step.frame)
