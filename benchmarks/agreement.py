@@ -20,7 +20,7 @@ def main(folder: Path, task: Path) -> None:
     models = Model.load(folder, bulk=True), Model.load(folder, fast=False)
     verdicts, excess = [], []
     with progress() as report:
-        trial = gather_trial(task / "test", [task / "unknown"], models[0].classes, set(), report)
+        trial = gather_trial(task / "test", [task / "unknown"], models[0].classes, report)
         for model in models:
             results = [r for batch, _ in examine_photos(model, trial.paths, report) for r in batch]
             verdicts.append(np.array([(result.class_id, result.status) for result in results]))

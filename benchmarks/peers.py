@@ -119,7 +119,7 @@ def run(setting: Setting, task: Path, work: Path, seed: int, report: Report) -> 
     train_model(photos, folder, Source(setting.backbone), report=report)
     stored = read_model(folder)
     model = Model.load(folder, bulk=True)
-    trial = gather_trial(task / "test", [task / "unknown"], model.classes, set(), report)
+    trial = gather_trial(task / "test", [task / "unknown"], model.classes, report)
     batches = list(examine_photos(model, trial.paths, report))
     results = [result for batch, _ in batches for result in batch]
     features = torch.cat([batch for _, batch in batches])

@@ -26,10 +26,10 @@ from gpify_ros.confidence.examples import Examples
 from gpify_ros.confidence.paper import PaperGPify
 from gpify_ros.confidence.paper_recipe import fit_flow
 from gpify_ros.confidence.scores import Scorer
-from gpify_ros.dataset import scan_dataset
+from gpify_ros.dataset import UNKNOWN, scan_dataset
 from gpify_ros.evaluation.metrics import Kind, Ranking
 from gpify_ros.evaluation.operating_point import operating_point
-from gpify_ros.evaluation.trial import UNKNOWN, gather_trial
+from gpify_ros.evaluation.trial import gather_trial
 from gpify_ros.model.backbone import Backbone
 from gpify_ros.model.devices import choose_device
 from gpify_ros.model.manifest import DEFAULT_BACKBONE
@@ -64,7 +64,7 @@ def look_at(folder: Path, backbone: Backbone) -> Task:
     weights, probes = Weights.of(backbone), FrameProbes.record(backbone)
     with progress() as report:
         dataset = scan_dataset(folder / "train", report)
-        trial = gather_trial(folder / "test", [folder / "unknown"], dataset.classes, set(), report)
+        trial = gather_trial(folder / "test", [folder / "unknown"], dataset.classes, report)
         features = extract_features(dataset.paths, weights, probes, device(), report)
         scored = extract_features(trial.paths, weights, probes, device(), report, views=1)[:, 0]
     labels, widths = torch.tensor(dataset.labels), backbone.widths()

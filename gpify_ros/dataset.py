@@ -2,24 +2,34 @@
 
 import hashlib
 import logging
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
 
+import numpy as np
+
 from gpify_ros.confidence.evidence import MIN_PER_CLASS
 from gpify_ros.errors import NAMED, InputError, listed
+from gpify_ros.images.fingerprint import LENGTH, MIN_DECODE_SIZE, fingerprint
 from gpify_ros.images.photos import SUFFIXES, find_photos, is_litter, read_photo
 from gpify_ros.images.pixels import BadImageError
 from gpify_ros.progress import Report, tracked
+from gpify_ros.status import is_reserved, means_unknown, means_unlabelled
 from gpify_ros.threads import READERS, threaded_map
 
 _log = logging.getLogger(__name__)
 DIGEST_BYTES = 12
+UNKNOWN = -1
+"""The label of an unknown photo."""
 UNKNOWN_FOLDER = "_unknown"
 _SPLITS = ("train", "training", "val", "valid", "validation", "test", "testing")
+# The name carries the recording and the time, so they survive a move to another class.
+_EXTRACTED = re.compile(r"(?P<recording>.+)@(?P<seconds>\d+\.\d{3})s-\w+")
+_DECLINED = re.compile(r"(\d{8})-(\d\d)(\d\d)(\d\d)-[0-9a-f]{6}")
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,7 @@ class Dataset:
     paths: tuple[Path, ...]
     labels: tuple[int, ...]
     digests: tuple[bytes, ...]
+    fingerprints: np.ndarray = field(default_factory=lambda: np.zeros((0, LENGTH)), compare=False)
 
     @property
     def photos_per_class(self) -> tuple[int, ...]:
@@ -40,7 +51,21 @@ class Dataset:
             paths=tuple(compress(self.paths, chosen)),
             labels=tuple(compress(self.labels, chosen)),
             digests=tuple(compress(self.digests, chosen)),
+            fingerprints=np.reshape(list(compress(self.fingerprints, chosen)), (-1, LENGTH)),
         )
+
+
+def photo_name(recording: str, milliseconds: int, tag: str) -> str:
+    return f"{recording}@{milliseconds / 1000:09.3f}s-{tag}.jpg"
+
+
+def recorded_at(path: Path) -> tuple[str, float] | None:
+    """The recording and the seconds that the name of an extracted or a declined frame gives."""
+    if extracted := _EXTRACTED.fullmatch(path.stem):
+        return extracted["recording"], float(extracted["seconds"])
+    if saved := _DECLINED.fullmatch(path.stem):
+        return saved[1], 3600.0 * int(saved[2]) + 60 * int(saved[3]) + int(saved[4])
+    return None
 
 
 def scan_dataset(folder: Path, report: Report, minimum: int = MIN_PER_CLASS) -> Dataset:
@@ -81,7 +106,7 @@ def scan_unknown(folders: Sequence[Path], known: Dataset, report: Report) -> Dat
         if not (found := find_photos(folder) if folder.is_dir() else []):
             what = "holds no photos" if folder.exists() else "does not exist"
             raise InputError(f"{folder} {what}: give --unknown a folder of photos")
-        photos += [(path, 0) for path in found]
+        photos += [(path, UNKNOWN) for path in found]
     unknown = distinct_photos((), photos, report, "Checking unknown photos")
     twins = dict(zip(known.digests, known.paths, strict=True))
     for digest, path in zip(unknown.digests, unknown.paths, strict=True):
@@ -93,10 +118,22 @@ def scan_unknown(folders: Sequence[Path], known: Dataset, report: Report) -> Dat
 
 
 def with_own_unknowns(folder: Path, others: Sequence[Path]) -> list[Path]:
-    """`gpify extract` keeps photos of unknown things beside the classes."""
-    own = folder / UNKNOWN_FOLDER
-    wanted = own.is_dir() and find_photos(own) and own.resolve() not in map(Path.resolve, others)
-    return [own, *others] if wanted else list(others)
+    """A folder beside the classes with a name such as `unknown` holds unknown things."""
+    given = set(map(Path.resolve, others))
+    own = [
+        entry
+        for entry in sorted(folder.glob("*/"))
+        if entry.is_dir() and means_unknown(entry.name) and not is_litter(entry.name)
+        if find_photos(entry) and entry.resolve() not in given
+    ]
+    return [*own, *others]
+
+
+def reserved_folders(folder: Path) -> tuple[str, ...]:
+    """The names of the folders that are no class here, although other tools train on them."""
+    return tuple(
+        _class_name(each) for each in folder.iterdir() if each.is_dir() and is_reserved(each.name)
+    )
 
 
 def distinct_photos(
@@ -111,7 +148,8 @@ def distinct_photos(
     unreadable = [str(outcome) for outcome in outcomes if isinstance(outcome, BadImageError)]
     _refuse_all(unreadable, "Replace or remove what cannot be read")
 
-    digests = [outcome for outcome in outcomes if isinstance(outcome, bytes)]
+    read = [outcome for outcome in outcomes if isinstance(outcome, tuple)]
+    digests, fingerprints = [digest for digest, _ in read], dict(read)
     distinct: dict[bytes, tuple[Path, int]] = {}
     twins = []
     for digest, (path, label) in zip(digests, photos, strict=True):
@@ -126,6 +164,7 @@ def distinct_photos(
         paths=tuple(path for path, _ in distinct.values()),
         labels=tuple(label for _, label in distinct.values()),
         digests=tuple(distinct),
+        fingerprints=np.reshape([fingerprints[digest] for digest in distinct], (-1, LENGTH)),
     )
 
 
@@ -143,11 +182,17 @@ def class_folders(folder: Path) -> list[Path]:
         what = "is not a folder" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {what}: {layout}")
     entries = sorted(entry for entry in folder.iterdir() if not is_litter(entry.name))
-    folders = [entry for entry in entries if entry.is_dir() and entry.name != UNKNOWN_FOLDER]
+    folders = [entry for entry in entries if entry.is_dir() and not is_reserved(entry.name)]
     if not folders:
         what = "has no class folders" if entries else "is empty"
         raise InputError(f"{folder} {what}: {layout}")
     _refuse_splits(folder, folders)
+    if unsorted := [each.name for each in entries if each.is_dir() and means_unlabelled(each.name)]:
+        _log.warning(
+            "These folders are left out, because their names say that nobody has labelled them: "
+            "%s. Rename any that is a real class.",
+            listed(unsorted),
+        )
     for home in folders:
         if not home.name.isprintable():
             raise InputError(f"the class name {home.name!r} is not printable: rename the folder")
@@ -174,9 +219,9 @@ def _class_name(home: Path) -> str:
     return unicodedata.normalize("NFC", home.name)
 
 
-def _digest(path: Path) -> bytes | BadImageError:
+def _digest(path: Path) -> tuple[bytes, np.ndarray] | BadImageError:
     try:
-        read_photo(path, enough=1)
+        rgb = read_photo(path, MIN_DECODE_SIZE)
     except BadImageError as error:
         return error
-    return hashlib.sha256(path.read_bytes()).digest()[:DIGEST_BYTES]
+    return hashlib.sha256(path.read_bytes()).digest()[:DIGEST_BYTES], fingerprint(rgb)

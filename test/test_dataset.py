@@ -14,8 +14,9 @@ import pytest
 from PIL import Image
 
 from gpify_ros import InputError
-from gpify_ros.dataset import scan_dataset, scan_known
+from gpify_ros.dataset import scan_dataset, scan_known, with_own_unknowns
 from gpify_ros.images.photos import read_photo
+from gpify_ros.status import is_reserved
 
 
 def quiet(stage, share):
@@ -122,3 +123,27 @@ def test_a_decompression_bomb_is_refused_under_a_memory_cap(few_photos, side):
     problem = done.stderr.splitlines()[-1]
     assert "bomb.png" in problem
     assert "limit of" in problem
+
+
+@pytest.mark.parametrize("name", ["unknown", "Unknown", "_unknown", "UNKNOWNS", "unknown objects"])
+def test_a_folder_of_unknown_things_is_no_class(few_photos, name):
+    (few_photos / "gravel").rename(few_photos / name)
+    assert scan_dataset(few_photos, quiet).classes == ("brick", "grass")
+    assert with_own_unknowns(few_photos, []) == [few_photos / name]
+
+
+@pytest.mark.parametrize(
+    "name", ["Unlabeled", "_unlabelled", "no_label", "untagged", "Not labeled (2)", "unsorted"]
+)
+def test_a_folder_of_untagged_frames_is_neither_a_class_nor_unknown(few_photos, name, caplog):
+    (few_photos / "gravel").rename(few_photos / name)
+    assert scan_dataset(few_photos, quiet).classes == ("brick", "grass")
+    assert with_own_unknowns(few_photos, []) == []
+    assert name in caplog.text
+
+
+@pytest.mark.parametrize(
+    "name", ["unsorted waste", "unlabeled_bottle", "wood", "food", "empty", "other", "label", "7"]
+)
+def test_real_classes_keep_their_names(name):
+    assert not is_reserved(name)

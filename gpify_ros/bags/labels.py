@@ -12,6 +12,7 @@ from gpify_ros.bags.bag import Bag
 from gpify_ros.bags.finding import Recording
 from gpify_ros.bags.label_file import Row
 from gpify_ros.errors import InputError
+from gpify_ros.status import means_unknown, means_unlabelled
 from gpify_ros.times import SECOND
 
 _log = logging.getLogger(__name__)
@@ -53,7 +54,14 @@ def _folded(name: str) -> str:
 
 
 def with_classes(rows: Sequence[Row], classes: Sequence[str]) -> list[Row]:
-    spelt = [replace(row, label=spelt_as(row.label, (*classes, UNKNOWN)) or "") for row in rows]
+    """Rows that call their frames unlabelled are left out."""
+    rows = [row for row in rows if not means_unlabelled(row.label)]
+    spelt = [
+        replace(
+            row, label=UNKNOWN if means_unknown(row.label) else spelt_as(row.label, classes) or ""
+        )
+        for row in rows
+    ]
     for row, known in zip(rows, spelt, strict=True):
         if not known.label:
             raise InputError(

@@ -48,7 +48,8 @@ def evaluate(
     if as_json:
         print(files.as_json(summary))
         return
-    print(f"Accuracy: {percent(summary.accuracy)} on {summary.known_photos} known photos.")
+    photos = f"{summary.known_photos} known photos of {summary.known_scenes} scenes"
+    print(f"Accuracy: {percent(summary.accuracy)} on {photos}.")
     print("ECE:", ", ".join(f"{name} {value:.1%}" for name, value in summary.ece.items()))
     for comparison in summary.comparisons:
         print(f"\n== {comparison.name}", _HEADINGS, sep="\n")

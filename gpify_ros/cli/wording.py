@@ -3,8 +3,10 @@
 import json
 import math
 
+from gpify_ros.errors import listed
 from gpify_ros.model.manifest import Manifest
 from gpify_ros.model.result import Result
+from gpify_ros.status import is_reserved
 
 # A sound flow puts about one known photo in a thousand below its whole reference set.
 COLLAPSED = 0.25
@@ -20,6 +22,8 @@ def expectations(manifest: Manifest) -> list[str]:
     lines, at_floor = _promise(manifest), manifest.evidence.known_at_floor
     if bare := manifest.photos_per_class.count(0):
         lines.append(f"Classes that have no photos, and so are never accepted: {bare}.")
+    if reserved := list(filter(is_reserved, manifest.classes)):
+        lines.append(f"Never accepted, because the name is no real class: {listed(reserved)}.")
     if manifest.recipe != "paper" or at_floor < COLLAPSED:
         return lines
     return [
@@ -42,18 +46,25 @@ def _promise(manifest: Manifest) -> list[str]:
             f"Accepts: NOTHING. The photos cannot support a risk of {max_risk}.",
             f"Add more photos, of other objects and in other places{other_way}.",
         ]
-    unknown = f", and {evidence.unknown_accepted:.0%} of unknown things" if share else ""
+    tested = share and evidence.unknown_photos
+    unknown = f", and {evidence.unknown_accepted:.0%} of the unknown photos" if tested else ""
     stream = f"{100 * share:g}% of all frames show" if share else "no frame shows"
+    easy = " that are as easy to tell apart as the classes" if share and not tested else ""
     lines = [
         accuracy,
         f"Accepts: about {evidence.known_accepted:.0%} of frames of known classes{unknown} "
         f"(threshold {manifest.threshold:.3f}).",
-        f"Error among accepted frames: about {evidence.risk:.1%}, if {stream} unknown things. "
-        f"That rests on {round(evidence.known_accepted * evidence.photos)} accepted photos, and "
-        f"the goal is {max_risk}.",
+        f"Error among accepted frames: about {evidence.risk:.1%}, if {stream} unknown things"
+        f"{easy}. That rests on {round(evidence.known_accepted * evidence.photos)} accepted "
+        f"photos, and the goal is {max_risk}.",
     ]
     if not share:
         lines.append("This covers known classes only. It says nothing about unknown things.")
+    if not evidence.unknown_photos:
+        lines.append(
+            "Unknown things: NONE were tested, and many that resemble a class may be accepted. "
+            "Give --unknown photos of look-alikes that the robot could meet."
+        )
     if evidence.guarantee is None:
         return [
             *lines,
@@ -72,7 +83,7 @@ def verdict(result: Result) -> str:
     if result.class_id < 0:
         return status
     return (
-        f"{status:<10}  confidence {result.confidence:.3f}  "
+        f"{status:<15}  confidence {result.confidence:.3f}  "
         f"softmax {result.softmax_probability:.3f}  "
         f"Pr {result.in_distribution_probability:.3f}  {result.label}"
     )

@@ -33,14 +33,18 @@ def guarantee_threshold(
     goal: Goal,
     level: float,
     seed: int,
+    floor: float = 0.0,
 ) -> tuple[float, Evidence]:
-    """`known` and `unknown` are confidences. With no unknowns, it covers known classes only."""
+    """`known` and `unknown` are confidences. With no unknowns, it covers known classes only.
+
+    No threshold under `floor` is tried.
+    """
     goal = goal if len(unknown) else replace(goal, unknown_share=0.0)
     random = np.random.default_rng(seed)
     pilot, tested = np.split(
         random.permutation(len(known)), [int(np.ceil(PILOT_SHARE * len(known)))]
     )
-    floor = lowest_threshold(classes)
+    floor = max(floor, lowest_threshold(classes))
     levels = np.quantile(known[pilot], np.linspace(1 - STARTS[0], 0, GRID))
     # float32, because that is what the message carries.
     thresholds = np.maximum(np.r_[levels, np.linspace(levels[-1], floor, GRID // 4)], floor)

@@ -18,10 +18,12 @@ def resampled_metrics(
     kinds: np.ndarray,
     classes: np.ndarray | None = None,
     seed: int = 0,
+    worth: tuple[float, float] = (1.0, 1.0),
 ) -> dict[str, dict[str, np.ndarray]]:
     """`RESAMPLES` values of each metric for each score, by a Poisson bootstrap of the photos.
 
     With `classes`, which names each photo's, known and unknown classes are drawn first.
+    `worth` is the scenes for each known photo, and for each unknown one.
     """
     random = np.random.default_rng(seed)
     batches = min(RESAMPLES, 1 + RESAMPLES * len(kinds) // _COUNTS_AT_ONCE)
@@ -33,7 +35,7 @@ def resampled_metrics(
                 names, index = np.unique(classes[side], return_inverse=True)
                 chances = np.full(len(names), 1 / len(names))
                 expected[:, side] = random.multinomial(len(names), chances, len(batch))[:, index]
-        counts = random.poisson(expected)
+        counts = random.poisson(expected * np.where(kinds == Kind.UNKNOWN, worth[1], worth[0]))
         for name, ranking in rankings.items():
             for metric, values in ranking.metrics(counts).items():
                 drawn[name][metric][batch] = values

@@ -13,6 +13,7 @@ from gpify_ros.evaluation.tables import photo_rows, score_rows
 from gpify_ros.evaluation.trial import gather_trial
 from gpify_ros.model.folder import read_model
 from gpify_ros.model.model import Model
+from gpify_ros.model.scenes import scene_numbers, stored_bank
 from gpify_ros.progress import Report
 from gpify_ros.reports.folder import ReportFolder
 from gpify_ros.reports.tables import write_csv
@@ -36,11 +37,13 @@ def evaluate_model(
     goal = manifest.evidence.goal.for_photos(bool(unknown), unknown_share)
     check_outside(output, known)
     files = ReportFolder(output, "evaluation", [SCORES, PHOTOS])
-    trial = gather_trial(known, unknown, manifest.classes, stored.trained_on(), report)
+    trial = gather_trial(known, unknown, manifest.classes, report, stored.trained_on)
     model = Model(stored, device, fast=True, bulk=True)
     scoreboard = Scoreboard.of(stored, model, quick=quick, report=report)
     judged = judge_trial(model, scoreboard, trial, report)
-    summary = summarise(judged, model, goal.unknown_share, files.format)
+    roots, bank = [known, *unknown], stored_bank(stored)
+    scenes = scene_numbers(trial.paths, roots, trial.labels, judged.final_features, bank)
+    summary = summarise(judged, scenes, model, goal.unknown_share, files.format)
     with files.staged() as staged:
         write_csv(staged / SCORES, score_rows(summary))
         write_csv(staged / PHOTOS, photo_rows(judged, manifest.classes))

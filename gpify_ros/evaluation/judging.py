@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from gpify_ros.evaluation.metrics import Kind
@@ -31,6 +32,7 @@ class Judged:
     scores: dict[str, np.ndarray]
     own_score: str
     """The row of `scores` that is the model's confidence."""
+    final_features: Tensor
 
     @property
     def accepted(self) -> np.ndarray:
@@ -59,10 +61,11 @@ def score_batch(
 
 
 def judge_trial(model: Model, scoreboard: Scoreboard, trial: Trial, report: Report) -> Judged:
-    fields, scores = defaultdict(list), defaultdict(list)
+    fields, scores, final = defaultdict(list), defaultdict(list), []
     for results, features in examine_photos(model, trial.paths, report):
         for name, values in score_batch(model, scoreboard, results, features).items():
             scores[name].append(values)
+        final.append(features[:, -model.manifest.feature_widths[-1] :].clone())
         for name in _FIELDS:
             fields[name].append(np.array([getattr(result, name) for result in results]))
     return Judged(
@@ -70,4 +73,5 @@ def judge_trial(model: Model, scoreboard: Scoreboard, trial: Trial, report: Repo
         **{name: np.concatenate(parts) for name, parts in fields.items()},
         scores={name: np.concatenate(parts) for name, parts in scores.items()},
         own_score=GPIFY_ROWS[model.manifest.reference],
+        final_features=torch.cat(final),
     )

@@ -55,6 +55,7 @@ class Summary:
     threshold: float
     max_risk: float
     known_photos: int
+    known_scenes: int
     training_photos_left_out: int
     accuracy: Estimate
     ece: dict[str, float]
@@ -69,7 +70,9 @@ def photo_sets(judged: Judged) -> dict[str, np.ndarray]:
     return {name: known | held for name, held in sets.items()} | pooled or {NO_UNKNOWNS: known}
 
 
-def summarise(judged: Judged, model: Model, unknown_share: float, format: str) -> Summary:
+def summarise(
+    judged: Judged, scenes: np.ndarray, model: Model, unknown_share: float, format: str
+) -> Summary:
     known = judged.trial.known
     right = judged.kinds[known] == Kind.RIGHT
     claims = {"softmax": judged.softmax_probability, "confidence": judged.confidence}
@@ -82,23 +85,33 @@ def summarise(judged: Judged, model: Model, unknown_share: float, format: str) -
         threshold=model.threshold,
         max_risk=model.manifest.evidence.goal.max_risk,
         known_photos=len(right),
+        known_scenes=len(np.unique(scenes[known])),
         training_photos_left_out=judged.trial.left_out,
-        accuracy=share_of(right),
+        accuracy=share_of(right, _worth(scenes[known])),
         ece={name: calibration_error(claim[known], right) for name, claim in claims.items()},
         comparisons=[
-            _compare(name, judged, chosen, unknown_share)
+            _compare(name, judged, scenes, chosen, unknown_share)
             for name, chosen in photo_sets(judged).items()
         ],
         classes=_class_rows(judged, model.classes),
     )
 
 
-def _compare(name: str, judged: Judged, chosen: np.ndarray, unknown_share: float) -> Comparison:
+def _worth(scenes: np.ndarray) -> float:
+    """How much of an independent observation each of these photos is."""
+    return len(np.unique(scenes)) / len(scenes) if len(scenes) else 1.0
+
+
+def _compare(
+    name: str, judged: Judged, scenes: np.ndarray, chosen: np.ndarray, unknown_share: float
+) -> Comparison:
     kinds = judged.kinds[chosen]
     rankings = {score: Ranking(values[chosen], kinds) for score, values in judged.scores.items()}
     values = {score: ranking.metrics() for score, ranking in rankings.items()}
-    by_photo = resampled_metrics(rankings, kinds)
-    by_class = resampled_metrics(rankings, kinds, judged.trial.classes[chosen])
+    known = judged.trial.known
+    worth = _worth(scenes[known]), _worth(scenes[chosen & ~known])
+    by_photo = resampled_metrics(rankings, kinds, worth=worth)
+    by_class = resampled_metrics(rankings, kinds, judged.trial.classes[chosen], worth=worth)
 
     def row(score: str) -> ScoreRow:
         gaps = [
@@ -110,7 +123,7 @@ def _compare(name: str, judged: Judged, chosen: np.ndarray, unknown_share: float
             None if score == judged.own_score else Estimate.around(*gaps),
         )
 
-    point = operating_point(judged.accepted[chosen], kinds, unknown_share)
+    point = operating_point(judged.accepted[chosen], kinds, unknown_share, worth)
     unknown_photos = int((kinds == Kind.UNKNOWN).sum())
     return Comparison(name, unknown_photos, point, {score: row(score) for score in rankings})
 

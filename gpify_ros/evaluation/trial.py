@@ -1,18 +1,18 @@
 """The photos that a model is evaluated on."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
-from gpify_ros.dataset import scan_known, scan_unknown
+from gpify_ros.dataset import UNKNOWN, Dataset, scan_known, scan_unknown
 from gpify_ros.errors import InputError
 from gpify_ros.progress import Report
 
 _log = logging.getLogger(__name__)
-UNKNOWN = -1
 
 
 @dataclass(frozen=True)
@@ -37,18 +37,19 @@ def gather_trial(
     known: Path,
     unknown: Sequence[Path],
     classes: tuple[str, ...],
-    trained_on: set[bytes],
     report: Report,
+    is_trained_on: Callable[[Dataset], Iterable[bool]] = lambda photos: (),
 ) -> Trial:
     dataset = scan_known(known, classes, report)
     entries = {
         digest: (path, label, classes[label])
         for digest, path, label in zip(dataset.digests, dataset.paths, dataset.labels, strict=True)
     }
-    members = {}
+    members, trained_on = {}, set(compress(dataset.digests, is_trained_on(dataset)))
     for folder in unknown:
         found = scan_unknown([folder], dataset, report)
         members[str(folder)] = set(found.digests)
+        trained_on |= set(compress(found.digests, is_trained_on(found)))
         for digest, path in zip(found.digests, found.paths, strict=True):
             home = folder.joinpath(*path.relative_to(folder).parts[:-1][:1])
             entries.setdefault(digest, (path, UNKNOWN, str(home)))

@@ -4,20 +4,26 @@ Weight files are named after their contents and `manifest.json` is replaced last
 So at every moment the folder holds the old model or the new one.
 """
 
+import fcntl
 import hashlib
 import json
 import os
 import re
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
 from pydantic import ValidationError
 
+from gpify_ros.dataset import Dataset
 from gpify_ros.destination import check_writable
 from gpify_ros.errors import InputError
+from gpify_ros.images.fingerprint import are_copies
 from gpify_ros.model.manifest import Manifest
 
 MANIFEST = "manifest.json"
@@ -37,13 +43,27 @@ class StoredModel:
     """The safetensors bytes of each of `PARTS`."""
     digests: dict[str, str]
 
-    def trained_on(self) -> set[bytes]:
-        """The digests of the training photos."""
-        return {row.tobytes() for row in safetensors.numpy.load(self.parts["photos"])["digests"]}
+    def trained_on(self, photos: Dataset, saved_anew: bool = True) -> np.ndarray:
+        """Marks the training photos. Older models know them again only by their bytes."""
+        stored = safetensors.numpy.load(self.parts["photos"])
+        digests = {row.tobytes() for row in stored["digests"]}
+        seen = np.array([digest in digests for digest in photos.digests], bool)
+        if saved_anew and "fingerprints" in stored:
+            # Only within a class: a look-alike from another is the very thing to test.
+            labels = np.array(photos.labels)
+            for label in np.unique(labels):
+                trained = stored["fingerprints"][stored["labels"] == label]
+                seen[labels == label] |= are_copies(photos.fingerprints[labels == label], trained)
+        return seen
 
 
 def read_model(folder: Path) -> StoredModel:
     """Check every file against its checksum, and refuse a damaged one by name."""
+    with _locked(folder, fcntl.LOCK_SH):
+        return _read_model(folder)
+
+
+def _read_model(folder: Path) -> StoredModel:
     path = folder / MANIFEST
     document = _read_document(folder)
     version = document.get("format_version")
@@ -63,18 +83,32 @@ def read_model(folder: Path) -> StoredModel:
     return StoredModel(model_id, manifest, parts, {part: files[part][1] for part in PARTS})
 
 
-def check_destination(folder: Path) -> None:
-    """Refuse, before any long work, a place that holds something else or cannot be written."""
+def check_destination(folder: Path, keep_calibrated: bool = False) -> bytes:
+    """Refuse, before any long work, a place that holds something else or cannot be written.
+
+    Return its manifest as it stands, by which `write_model` notices another writer.
+    """
     if folder.exists() and not _may_replace(folder):
         raise InputError(
             f"{folder} already exists and is not a model: choose another output folder"
         )
     check_writable(folder)
+    found = (folder / MANIFEST).read_bytes() if (folder / MANIFEST).is_file() else b""
+    if keep_calibrated and _is_calibrated(folder):
+        raise InputError(
+            f"{folder} holds a calibrated model, whose threshold would be lost: choose another "
+            "output folder, or delete that one"
+        )
+    return found
 
 
-def write_model(folder: Path, manifest: Manifest, parts: dict[str, bytes]) -> str:
-    """Write a model, or replace an earlier one, and return its id. Other files are left alone."""
-    check_destination(folder)
+def write_model(
+    folder: Path, manifest: Manifest, parts: dict[str, bytes], replaces: bytes | None = None
+) -> str:
+    """Write a model, or replace an earlier one, and return its id. Other files are left alone.
+
+    `replaces` is what `check_destination` returned before the work began.
+    """
     folder = folder.resolve()
     digests = {part: hashlib.sha256(parts[part]).hexdigest() for part in PARTS}
     names = {part: f"{part}-{digests[part][:12]}.safetensors" for part in PARTS}
@@ -89,6 +123,18 @@ def write_model(folder: Path, manifest: Manifest, parts: dict[str, bytes]) -> st
     files = {names[part]: parts[part] for part in PARTS} | {MANIFEST: f"{text}\n".encode()}
 
     folder.parent.mkdir(parents=True, exist_ok=True)
+    # The parent's lock covers a folder that does not exist yet.
+    with _locked(folder.parent, fcntl.LOCK_EX), _locked(folder, fcntl.LOCK_EX):
+        if replaces not in (None, check_destination(folder)):
+            raise InputError(
+                f"another command wrote {folder} meanwhile, and its model is kept: "
+                "run this one again with another output folder"
+            )
+        _replace_files(folder, files)
+    return model_id
+
+
+def _replace_files(folder: Path, files: dict[str, bytes]) -> None:
     # A folder may be a mount point, and a rename cannot cross one.
     home = folder if folder.exists() else folder.parent
     with tempfile.TemporaryDirectory(prefix=_PARTIAL, dir=home) as scratch:
@@ -99,18 +145,38 @@ def write_model(folder: Path, manifest: Manifest, parts: dict[str, bytes]) -> st
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-        if folder.exists():
-            for name in files:
-                (staged / name).replace(folder / name)
-                _sync(folder)
-        else:
+        if not folder.exists():
             _sync(staged)
             staged.rename(folder)
             _sync(folder.parent)
+            return
+        for name in files:
+            (staged / name).replace(folder / name)
+            _sync(folder)
     for path in folder.iterdir():
         if path.name not in files and _WEIGHT_FILE.fullmatch(path.name):
             path.unlink()
-    return model_id
+
+
+@contextmanager
+def _locked(folder: Path, how: int) -> Iterator[None]:
+    """The lock is on the folder itself, so it leaves no file behind and ends with its process."""
+    if not (folder.is_dir() and os.access(folder, os.R_OK)):
+        yield
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, how)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _is_calibrated(folder: Path) -> bool:
+    try:
+        return read_model(folder).manifest.evidence.guarantee is not None
+    except InputError:
+        return False
 
 
 def _may_replace(folder: Path) -> bool:

@@ -81,10 +81,17 @@ class Assembly:
             scorer.grain = fit_grain(self.backbone, scorer, known, self.seed)
         probes = Probes.around(frame_probes, scorer, features[:, 0], examples.labels)
         digests = torch.tensor([list(each) for each in dataset.digests + unknowns.digests]).byte()
+        photos = {
+            "digests": digests,
+            "fingerprints": torch.tensor(
+                np.r_[dataset.fingerprints, unknowns.fingerprints]
+            ).float(),
+            "labels": torch.tensor(dataset.labels + unknowns.labels),
+        }
         return self._manifest(dataset, examples, scorer), {
             "backbone": weights.data,
             "scorer": serialised(scorer.state_dict()),
-            "photos": serialised({"digests": digests}),
+            "photos": serialised(photos),
             "probes": serialised(vars(probes)),
             "bank": serialised(vars(bank)),
         }

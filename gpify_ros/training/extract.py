@@ -16,17 +16,17 @@ from gpify_ros.bags.each import check_apart, for_each_bag
 from gpify_ros.bags.finding import Recording, find_recordings, safe_name
 from gpify_ros.bags.frame import Frame
 from gpify_ros.bags.label_file import read_label_file
-from gpify_ros.bags.labels import UNKNOWN, Labels, Span, labels_for, share_out, spelt_as
-from gpify_ros.dataset import UNKNOWN_FOLDER
+from gpify_ros.bags.labels import Labels, Span, labels_for, share_out, spelt_as
+from gpify_ros.dataset import UNKNOWN_FOLDER, photo_name
 from gpify_ros.destination import check_writable, write_new
 from gpify_ros.errors import InputError
 from gpify_ros.images.codecs import encode_jpeg
 from gpify_ros.images.photos import is_litter
 from gpify_ros.images.pixels import BadImageError
 from gpify_ros.progress import Report, tracked
+from gpify_ros.status import means_unknown
 from gpify_ros.threads import threaded_map
 from gpify_ros.times import SECOND
-from gpify_ros.training.recordings import photo_name
 
 _log = logging.getLogger(__name__)
 # On a GRID x GRID picture, a near-duplicate differs from a recent photo by more than LEVELS in
@@ -87,7 +87,7 @@ def extract_photos(
 def _folder(label: str, existing: list[str], where: str) -> str:
     """An existing class keeps its spelling, and a new one is in lower case."""
     name = label.strip()
-    if name.lower() == UNKNOWN:
+    if means_unknown(name):
         return UNKNOWN_FOLDER
     if not (name and name.isprintable() and len(name.encode()) <= 200) or (
         is_litter(name) or {"/", "\\"} & set(name)

@@ -29,7 +29,7 @@ class Source:
     checkpoint: Path | None = None
 
     def open(
-        self, folders: tuple[str, ...], seed: int, final_only: bool
+        self, folders: tuple[str, ...], seed: int, final_only: bool, reserved: tuple[str, ...] = ()
     ) -> tuple[Backbone, nn.Linear | None, tuple[str, ...]]:
         """The backbone, the head if it has one yet, and the name of each class."""
         if self.classifier:
@@ -37,7 +37,10 @@ class Source:
             with seeded(seed):  # An auxiliary head that the weights lack is stored at random.
                 found = load_classifier(self.classifier, self.weights, self.size, final_only)
             given = found.names if names is None else names
-            classes = name_outputs(found.head.out_features, given, folders, found.folder_order)
+            count = found.head.out_features
+            if given is None and len(folders + reserved) == count:
+                folders += reserved  # It has learnt those folders as classes.
+            classes = name_outputs(count, given, folders, found.folder_order)
             return found.backbone, found.head, classes
         pretrained = not (self.training and self.training.from_scratch)
         with seeded(seed):

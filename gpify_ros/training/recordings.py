@@ -1,21 +1,14 @@
 """Which training photos come from one recording, and so must be held out together."""
 
 import logging
-import re
 from collections import defaultdict
 from pathlib import Path
 
 from gpify_ros.confidence.evidence import FOLDS
-from gpify_ros.dataset import Dataset
+from gpify_ros.dataset import Dataset, recorded_at
 from gpify_ros.errors import InputError
 
 _log = logging.getLogger(__name__)
-# The name carries the recording and the time, so they survive a move to another class.
-_EXTRACTED = re.compile(r"(?P<recording>.+)@(?P<seconds>\d+\.\d{3})s-\w+")
-
-
-def photo_name(recording: str, milliseconds: int, tag: str) -> str:
-    return f"{recording}@{milliseconds / 1000:09.3f}s-{tag}.jpg"
 
 
 def recording_numbers(folder: Path, dataset: Dataset, by_subfolder: bool) -> list[int] | None:
@@ -28,12 +21,12 @@ def recording_numbers(folder: Path, dataset: Dataset, by_subfolder: bool) -> lis
     times: dict[int, float] = {}
     for index, (path, label) in enumerate(zip(dataset.paths, dataset.labels, strict=True)):
         place = path.relative_to(folder).parts[1:-1]
-        if extracted := _EXTRACTED.fullmatch(path.stem):
-            times[index] = float(extracted["seconds"])
+        if extracted := recorded_at(path):
+            times[index] = extracted[1]
         if by_subfolder and place:
             groups.append(("folder", place[0]))
         else:
-            groups.append(("bag", extracted["recording"]) if extracted else ("loose", label))
+            groups.append(("bag", extracted[0]) if extracted else ("loose", label))
     if by_subfolder and all(kind != "folder" for kind, _ in groups) and not times:
         raise InputError(
             f"{folder} has no recordings: put each one's photos in a folder of its own, as "

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from gpify_ros.confidence.evidence import MIN_PER_CLASS, Goal, Reference
-from gpify_ros.dataset import scan_dataset, scan_unknown, with_own_unknowns
+from gpify_ros.dataset import reserved_folders, scan_dataset, scan_unknown, with_own_unknowns
 from gpify_ros.destination import check_outside
 from gpify_ros.errors import InputError
 from gpify_ros.model.folder import check_destination, write_model
@@ -46,7 +46,7 @@ def train_model(
     Under `torchrun`, all processes but the first return None.
     """
     source = source or Source()
-    check_destination(output)
+    replaces = check_destination(output, keep_calibrated=True)
     check_outside(output, photos)
     if output.resolve() in checkpoint_of(output, source).resolve().parents:
         raise InputError(f"{output} is written only at the end: put --checkpoint outside it")
@@ -58,7 +58,9 @@ def train_model(
         groups = recording_numbers(photos, dataset, by_subfolder=recordings)
         unknowns = scan_unknown(with_own_unknowns(photos, unknown), dataset, report)
         region = region_of(roi, dataset.paths + unknowns.paths)
-        backbone, head, classes = source.open(dataset.classes, seed, reference is not None)
+        backbone, head, classes = source.open(
+            dataset.classes, seed, reference is not None, reserved_folders(photos)
+        )
         backbone.preprocessing = backbone.preprocessing.model_copy(update={"region": region})
         labels = tuple(classes.index(dataset.classes[label]) for label in dataset.labels)
         dataset = replace(dataset, classes=classes, labels=labels)
@@ -72,4 +74,4 @@ def train_model(
         return None
     assembly = Assembly(backbone, head, schedule, reference, goal or Goal(), seed, ranks.device)
     manifest, parts = assembly.fit(dataset, unseen, groups, unknowns, report)
-    return write_model(output, manifest, parts), manifest
+    return write_model(output, manifest, parts, replaces), manifest

@@ -108,3 +108,9 @@ def test_a_users_file_is_never_replaced(ground_folder, site, tmp_path, name):
     with pytest.raises(InputError, match=f"{name} is not from an earlier evaluation"):
         evaluate_model(ground_folder, site / "known", [], tmp_path)
     assert (tmp_path / name).read_text() == "mine"
+
+
+def test_copies_of_a_few_scenes_do_not_show_that_a_model_meets_its_goal(run):
+    summary = json.loads((run[1] / "evaluation.json").read_text())
+    assert summary["known_scenes"] <= summary["known_photos"] / 3
+    assert "The model meets" not in run[0]

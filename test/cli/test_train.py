@@ -65,6 +65,9 @@ def test_the_same_seed_gives_the_same_model_and_a_plain_summary(
     assert contents(tmp_path / "again") == contents(ground_folder)
     starts = [line.partition(":")[0] for line in done.stdout.splitlines()]
     assert starts[1:4] == ["Accuracy", "Accepts", "Error among accepted frames"]
+    assert "% of unknown" not in done.stdout
+    assert "NONE were tested" in done.stdout
+    assert "look-alikes" in done.stdout
 
 
 def test_a_handful_of_photos_gives_a_model_that_accepts_nothing_and_says_so(few_photos, tmp_path):

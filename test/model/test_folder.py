@@ -2,12 +2,13 @@ import errno
 import json
 import os
 import resource
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from programs import contents
 
 from gpify_ros import InputError
-from gpify_ros.model.folder import PARTS, read_model, write_model
+from gpify_ros.model.folder import PARTS, check_destination, read_model, write_model
 
 OTHER_PARTS = {part: part.encode() for part in PARTS}
 DAMAGE = {
@@ -116,3 +117,27 @@ def test_a_disk_that_fills_leaves_the_earlier_model_and_no_litter(folder_copy, m
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert contents(folder_copy) == before
+
+
+@pytest.mark.parametrize("start", ["nothing", "a model"])
+def test_of_writers_that_overlap_one_wins_and_readers_see_a_whole_model(tmp_path, manifest, start):
+    folder = tmp_path / "model"
+    if start == "a model":
+        write_model(folder, manifest, OTHER_PARTS)
+    found = check_destination(folder)
+    rivals = [
+        {part: bytes([number]) * 10**5 + part.encode() for part in PARTS} for number in range(6)
+    ]
+
+    def write(parts):
+        try:
+            return write_model(folder, manifest, parts, found)
+        except InputError as error:
+            assert "another command wrote" in str(error)
+            return None
+
+    with ThreadPoolExecutor(len(rivals)) as pool:
+        pending = [pool.submit(write, parts) for parts in rivals]
+        while start == "a model" and not all(each.done() for each in pending):
+            assert read_model(folder).parts in (OTHER_PARTS, *rivals)
+    assert [each.result() for each in pending if each.result()] == [read_model(folder).model_id]

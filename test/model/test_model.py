@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,10 +13,11 @@ from skimage import data
 from gpify_ros import InputError, Model, Status
 from gpify_ros.dataset import scan_dataset
 from gpify_ros.model.devices import choose_device
+from gpify_ros.model.folder import read_model
 from gpify_ros.model.framing import resize
 from gpify_ros.model.manifest import Preprocessing
 from gpify_ros.model.networks import empty_backbone, new_backbone
-from gpify_ros.model.result import Roi, judge
+from gpify_ros.model.result import VETOES, Roi, decide
 from gpify_ros.training.blanks import least_contrasts
 
 
@@ -51,8 +53,23 @@ def test_a_result_follows_from_its_published_parts(ground_model, drive):
     ],
 )
 def test_status_says_why(confidence, softmax, pr, status):
-    assert judge(confidence, softmax, pr, 0.8, possible=True) == status
-    assert judge(confidence, softmax, pr, 0.8, possible=False) != Status.ACCEPTED
+    assert decide(confidence, softmax, pr, 0.8, None) == status
+    assert tuple(decide(confidence, softmax, pr, 0.8, veto) for veto in VETOES) == VETOES
+
+
+def test_a_threshold_that_accepts_nothing_is_named_as_the_cause():
+    assert decide(0.995, 0.999, 0.996, 2.0, None) == Status.ACCEPTS_NOTHING
+    assert decide(0.4, 0.999, 0.1, 2.0, None) == Status.UNFAMILIAR
+
+
+@pytest.mark.parametrize("name", ["unknown", "Unlabeled"])
+def test_a_stored_model_never_accepts_a_class_that_means_unknown(ground_folder, drive, name):
+    stored = read_model(ground_folder)
+    manifest = stored.manifest.model_copy(update={"classes": (name, "grass", "gravel")})
+    model = Model(replace(stored, manifest=manifest), "cpu", False, False)
+    results = [model(step.frame) for step in drive[:8]]
+    assert {result.status for result in results} == {Status.UNKNOWN_CLASS}
+    assert any(result.confidence >= result.threshold for result in results)
 
 
 def test_nan_from_the_network_is_an_inference_error(ground_model, drive, monkeypatch):
@@ -74,8 +91,8 @@ def test_memory_layout_and_threads_change_nothing(ground_model, drive):
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 3), (1, 5000, 3), (3000, 2, 3), (224, 224, 3)])
-def test_a_blank_frame_of_any_size_is_unfamiliar(ground_model, shape):
-    assert ground_model(np.zeros(shape, np.uint8)).status == Status.UNFAMILIAR
+def test_a_blank_frame_of_any_size_is_named(ground_model, shape):
+    assert ground_model(np.zeros(shape, np.uint8)).status == Status.BLANK
 
 
 @pytest.mark.parametrize(
@@ -142,7 +159,7 @@ def test_a_blank_frame_is_not_accepted_even_if_the_flow_finds_it_familiar(ground
     noise = np.random.default_rng(0).normal(0, 3, (480, 640, 3))
     for colour in ((0, 0, 0), (12, 10, 9), (255, 255, 255), (160, 120, 70)):
         result = model((noise + colour).clip(0, 255).astype(np.uint8))
-        assert (result.status, result.confidence >= result.threshold) == (Status.UNFAMILIAR, True)
+        assert (result.status, result.confidence >= result.threshold) == (Status.BLANK, True)
     assert all(model(step.frame).accepted for step in drive if step.known)
 
 

@@ -70,7 +70,7 @@ def attack_model(
     stored = read_model(folder)
     check_outside(output, known)
     files = ReportFolder(output, "attack", [TABLE])
-    trial = gather_trial(known, [], stored.manifest.classes, stored.trained_on(), report)
+    trial = gather_trial(known, [], stored.manifest.classes, report, stored.trained_on)
     model = Model(stored, device, fast=True, bulk=True)
     board = Scoreboard.of(stored, model, quick=not paper_flow, report=report)
     random = np.random.default_rng(0)
