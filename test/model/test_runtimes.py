@@ -111,12 +111,13 @@ print("timm" in sys.modules)
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"False"
 
 
-def test_a_cache_that_is_damaged_full_or_unwritable_changes_no_result(
+def test_a_cache_that_is_warm_damaged_full_or_unwritable_changes_no_result(
     drive, tmp_path, monkeypatch, caplog
 ):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     folder, frame = Path(__file__).parents[1] / "format_1/model", drive[0].frame
     expected = Model.load(folder, "cpu")(frame)
+    assert Model.load(folder, "cpu")(frame) == expected
     stored = list(tmp_path.glob("gpify_ros/graphs/*/graph.bin"))
     for path in stored:
         path.write_bytes(path.read_bytes()[::-1])

@@ -21,18 +21,30 @@ def cached_graph(openvino: Any, identity: str, convert: Callable[[], Any]) -> An
     key = hashlib.sha256(f"{identity} {openvino.__version__}".encode() + _source()).hexdigest()
     home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "gpify_ros", "graphs")
     entry = Path(os.path.expanduser(home), key[:32])  # noqa: PTH111 - A service may have no home.
+    if (graph := _read(openvino, entry)) is not None:
+        return graph
+    converted = convert()
+    try:
+        _store(openvino, converted, entry)
+    except (OSError, RuntimeError) as error:
+        _log.info("The next start will be as slow, because the cache cannot be kept: %s", error)
+    # A graph that is read back rounds a little differently, and a first run must equal the next.
+    if (graph := _read(openvino, entry)) is None:
+        with suppress(OSError, RuntimeError), tempfile.TemporaryDirectory() as scratch:
+            _store(openvino, converted, entry := Path(scratch, "entry"))
+            graph = _read(openvino, entry)
+    return converted if graph is None else graph
+
+
+def _read(openvino: Any, entry: Path) -> Any:
+    """None if it is missing or damaged."""
     with suppress(OSError, RuntimeError):
         graph, weights = (entry / _GRAPH).read_bytes(), (entry / _WEIGHTS).read_bytes()
         if (entry / _checksum(graph, weights)).exists():
             with suppress(OSError):
                 os.utime(entry)
             return openvino.Core().read_model(graph, weights)
-    converted = convert()
-    try:
-        _store(openvino, converted, entry)
-    except (OSError, RuntimeError) as error:
-        _log.info("The next start will be as slow, because the cache cannot be kept: %s", error)
-    return converted
+    return None
 
 
 def _store(openvino: Any, graph: Any, entry: Path) -> None:
