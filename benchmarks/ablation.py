@@ -7,29 +7,25 @@ Each split hides a share of the classes as unknowns, and holds out whole cluster
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gpify_ros.cli.terminal import progress
-from gpify_ros.confidence import density, recipe, whitening
-from gpify_ros.confidence.evidence import Goal
+from gpify_ros.cli.output import progress
+from gpify_ros.confidence.cross_validation import DensitySettings, fold_numbers
 from gpify_ros.confidence.examples import Examples
-from gpify_ros.confidence.folds import fold_numbers
-from gpify_ros.dataset import scan_dataset
+from gpify_ros.confidence.recipe import DefaultRecipe
+from gpify_ros.data.dataset import scan_dataset
 from gpify_ros.evaluation.metrics import Kind, Ranking
-from gpify_ros.model.devices import choose_device
-from gpify_ros.model.manifest import DEFAULT_BACKBONE
-from gpify_ros.model.networks import new_backbone
-from gpify_ros.model.probes import FrameProbes
-from gpify_ros.model.weights import Weights
+from gpify_ros.model.backbone import Weights, new_backbone
+from gpify_ros.runtimes.devices import choose_device
+from gpify_ros.runtimes.validation import FrameProbes
+from gpify_ros.settings import DEFAULT_BACKBONE
 from gpify_ros.training.features import extract_features
 
 SPLITS = 4
@@ -37,21 +33,15 @@ UNKNOWN_PER_KNOWN = 0.55  # As between the tasks' own unknown/ and test/.
 DEFAULT, SOFTMAX = "The default recipe", "No `Pr`: softmax alone"
 
 
-def one_concentration() -> AbstractContextManager[object]:
-    fit = density.ClassMixture.fit
-
-    def levelled(base: density.ClassMixture, *arguments: Any) -> None:
-        fit(base, *arguments)
-        base.concentrations.fill_(base.concentrations.median())
-
-    return patch.object(density.ClassMixture, "fit", levelled)
-
-
 @dataclass(frozen=True)
 class Variant:
-    change: Callable[[], AbstractContextManager[object]] = field(default=nullcontext)
+    recipe: DefaultRecipe = field(default_factory=DefaultRecipe)
     parts: slice = field(default_factory=lambda: slice(None))
     views: int | None = None
+
+
+def with_density(**settings: Any) -> Variant:
+    return Variant(DefaultRecipe(DensitySettings(**settings)))
 
 
 VARIANTS = {
@@ -59,15 +49,15 @@ VARIANTS = {
     "The final feature alone": Variant(parts=slice(-1, None)),
     "No centre-weighted means": Variant(parts=slice(2, None)),
     "No augmented copies": Variant(views=1),
-    "Diagonal whitening": Variant(lambda: patch.object(whitening, "SHRINKAGE", 1e4)),
-    "One concentration for all classes": Variant(one_concentration),
-    "No tail in the radius": Variant(lambda: patch.object(density, "TAIL_WEIGHT", 0)),
-    "A prior of 20% unknowns in `Pr`": Variant(lambda: patch.object(recipe, "PRIOR_UNKNOWN", 0.2)),
-    "No couplings": Variant(lambda: patch.object(recipe, "FLOW_STOPS", (0,))),
+    "Diagonal whitening": with_density(shrinkage=1e4),
+    "One concentration for all classes": with_density(one_concentration=True),
+    "No tail in the radius": with_density(tail_weight=0),
+    "A prior of 20% unknowns in `Pr`": Variant(DefaultRecipe(prior_unknown=0.2)),
+    "No couplings": Variant(DefaultRecipe(flow_stops=(0,))),
 }
 
 
-def look_at(task: Path) -> Examples:
+def extract_task(task: Path) -> Examples:
     backbone = new_backbone(DEFAULT_BACKBONE)
     probes, (device, _) = FrameProbes.record(backbone), choose_device("auto")
     with progress() as report:
@@ -103,8 +93,7 @@ def excess_aurcs(examples: Examples) -> dict[str, list[float]]:
             parts = examples.features[:, : variant.views].split(list(examples.parts), -1)
             features, widths = torch.cat(parts[variant.parts], -1), examples.parts[variant.parts]
             known = Examples(features[fitted], labels[fitted], int(labels.max()) + 1, widths=widths)
-            with variant.change():
-                scores = recipe.fit_default(known, Goal(), 0)[0](features[scored, 0])
+            scores = variant.recipe.fit(known, 0).scorer(features[scored, 0])
             kinds = np.where(scores.class_id == labels[scored], Kind.RIGHT, Kind.WRONG)
             rows = {name: scores.confidence}
             if name == DEFAULT:
@@ -115,7 +104,7 @@ def excess_aurcs(examples: Examples) -> dict[str, list[float]]:
 
 
 def main(tasks: list[Path]) -> None:
-    results = [excess_aurcs(look_at(task)) for task in tasks]
+    results = [excess_aurcs(extract_task(task)) for task in tasks]
     print("| Excess AURC |", " | ".join(task.name for task in tasks), "| Mean | Splits worse |")
     print("|---" * (len(tasks) + 3) + "|")
     default = np.array([result[DEFAULT] for result in results])

@@ -17,16 +17,16 @@ from statistics import median
 import numpy as np
 
 from gpify_ros import Model
+from gpify_ros.confidence.scorer import Scorer
 from gpify_ros.evaluation.speed import time_in_turns
 from gpify_ros.images.photos import find_photos
-from gpify_ros.model.framing import network_input
-from gpify_ros.model.manifest import DEFAULT_BACKBONE
-from gpify_ros.model.probes import FrameProbes
-from gpify_ros.model.readout import Readout
-from gpify_ros.model.runtimes.choice import choose_runtime
-from gpify_ros.model.runtimes.runtime import Runtime, Wishes
-from gpify_ros.model.weights import Weights
-from gpify_ros.threads import threaded_map
+from gpify_ros.images.preprocessing import ImageBatch, network_input
+from gpify_ros.model.backbone import Weights
+from gpify_ros.parallel import threaded_map
+from gpify_ros.runtimes.runtime import Runtime, RuntimeOptions
+from gpify_ros.runtimes.select import select_runtime
+from gpify_ros.runtimes.validation import FrameProbes
+from gpify_ros.settings import DEFAULT_BACKBONE
 from gpify_ros.training.features import views_for
 
 BARE_START = """
@@ -64,21 +64,27 @@ def start(folder: Path, model: Model, photo: Path) -> None:
     row("Start to first result", ours, "Importing torch and timm, and loading the weights", theirs)
 
 
-def like_the_models(model: Model, tail: Readout | None, bulk: bool) -> Runtime:
-    """In the precision that the model runs in, with no second look."""
-    wishes = Wishes(bulk=bulk, reduced="f32" not in model.runtime.name)
+def like_the_models(model: Model, scorer: Scorer | None, bulk: bool) -> Runtime:
+    """In the precision that the model runs in, with no float32 fallback."""
+    options = RuntimeOptions(bulk=bulk, reduced="f32" not in model.runtime.name)
     weights = Weights.of(model.backbone)
     probes = FrameProbes.record(model.backbone)
 
     def warm_up(runtime: Runtime) -> None:
-        probes.run(runtime)
+        probes.run(runtime, weights.size)
 
-    return choose_runtime(weights, tail, model.device, wishes, fault=warm_up)
+    return select_runtime(weights, scorer, model.device, options, warm_up).runtime
+
+
+def on_frames(runtime: Runtime, model: Model) -> Callable[[np.ndarray], object]:
+    return lambda rgb: runtime(ImageBatch([rgb], model.manifest.preprocessing.size))
 
 
 def tail(model: Model) -> None:
     """The same runtime with and without all that follows the backbone, in turns."""
-    runtimes = [like_the_models(model, each, False) for each in (Readout(model.scorer), None)]
+    runtimes = [
+        on_frames(like_the_models(model, each, False), model) for each in (model.scorer, None)
+    ]
     frame = np.random.default_rng(0).integers(0, 256, (720, 1280, 3), np.uint8)
     whole, bare = (each.median_ms for each in time_in_turns(runtimes, [frame], 200))
     row("Head, flow and GPify", whole - bare, "A whole 720p frame", whole, "ms")
@@ -87,28 +93,31 @@ def tail(model: Model) -> None:
 def batched_seconds(model: Model, photo: Path) -> float:
     """For one image, through the backbone alone, at its best throughput."""
     runtime = like_the_models(model, None, True)
-    pixels = network_input(photo, model.manifest.preprocessing)
-    return seconds(lambda: deque(threaded_map(runtime, [pixels] * 300, runtime.workers), 0)) / 300
+    images, run = (
+        [network_input(photo, model.manifest.preprocessing)] * 300,
+        on_frames(runtime, model),
+    )
+    return seconds(lambda: deque(threaded_map(run, images, runtime.workers), 0)) / 300
 
 
 def main(task: str, output: str, backbone: str = DEFAULT_BACKBONE) -> None:
     train, test, unknown = (Path(task, name) for name in ("train", "test", "unknown"))
     training = gpify("train", train, "-o", folder := Path(output), "--backbone", backbone)
     model, learned = Model.load(folder), len(find_photos(train))
-    judged = find_photos(test) + find_photos(unknown)
+    photos = find_photos(test) + find_photos(unknown)
 
     def command_row(name: str, taken: float, images: int) -> None:
-        bare = images * batched_seconds(model, judged[0])
+        bare = images * batched_seconds(model, photos[0])
         row(f"`{name}`", taken, f"The backbone, on {images:,} images", bare)
 
     print("| Work | Time | Against | Time | Ratio |\n" + "|---" * 5 + "|")
     command_row("train", training, learned * views_for(learned))
-    start(folder, model, judged[0])
+    start(folder, model, photos[0])
     tail(model)
-    command_row("predict", gpify("predict", folder, test, unknown), len(judged))
+    command_row("predict", gpify("predict", folder, test, unknown), len(photos))
     with tempfile.TemporaryDirectory() as out:
         taken = gpify("evaluate", folder, test, "--unknown", unknown, "-o", out, "--quick")
-    command_row("evaluate", taken, len(judged))
+    command_row("evaluate", taken, len(photos))
 
 
 if __name__ == "__main__":

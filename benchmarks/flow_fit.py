@@ -5,29 +5,28 @@ python benchmarks/flow_fit.py [EPOCHS]
 
 import sys
 import time
-from unittest.mock import patch
 
 import torch
 
 from gpify_ros.confidence import paper_recipe
-from gpify_ros.confidence.paper import PaperGPify
-from gpify_ros.model.devices import choose_device
+from gpify_ros.confidence.scorer import normal_log_likelihood, paper_flow
+from gpify_ros.runtimes.devices import choose_device
 
 PHOTOS, WIDTH, CLASSES = 4000, 512, 100
 
 
 def plain_loop(features: torch.Tensor, epochs: int) -> None:
-    scorer = PaperGPify(WIDTH, CLASSES, PHOTOS).to(features.device)
+    flow = paper_flow(WIDTH).to(features.device)
     rate, decay = paper_recipe.LEARNING_RATE, paper_recipe.WEIGHT_DECAY
-    optimiser = torch.optim.Adam(scorer.flow.parameters(), rate, weight_decay=decay)
+    optimiser = torch.optim.Adam(flow.parameters(), rate, weight_decay=decay)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, epochs)
     for _ in range(epochs):
         for rows in torch.randperm(PHOTOS).split(paper_recipe.BATCH):
             optimiser.zero_grad()
-            scorer.log_likelihood(features[rows]).mean().neg().backward()
+            normal_log_likelihood(flow, features[rows]).mean().neg().backward()
             optimiser.step()
         schedule.step()
-    scorer.cpu()
+    flow.cpu()
 
 
 def main(epochs: int = paper_recipe.EPOCHS) -> None:
@@ -37,8 +36,7 @@ def main(epochs: int = paper_recipe.EPOCHS) -> None:
     start = time.perf_counter()
     plain_loop(features.to(device), epochs)
     middle = time.perf_counter()
-    with patch.object(paper_recipe, "EPOCHS", epochs):
-        paper_recipe.fit_flow(features, logits, logits[:, 0] > 0, 0, device)
+    paper_recipe.fit_flow(features, logits, logits[:, 0] > 0, 0, device, epochs=epochs)
     plain, ours = middle - start, time.perf_counter() - middle
     print(f"On {device}: {ours:.1f} s, plain {plain:.1f} s, {plain / ours:.1f}x")
 

@@ -2,8 +2,8 @@
 
 python benchmarks/frames.py PHOTOS MODEL...
 
-The frames are those photos, enlarged and with a sensor's noise, so close calls come as often as
-they do in use. CASES=1 in the environment keeps to the first kind of frame.
+The frames are those photos, enlarged and with a sensor's noise, so they fall near the threshold
+as often as in use. CASES=1 in the environment keeps to the first kind of frame.
 The tuned node needs the `benchmarks` extra on a CPU.
 """
 
@@ -24,7 +24,7 @@ from PIL import Image
 
 from gpify_ros import Model
 from gpify_ros.evaluation.speed import plain_node, time_in_turns
-from gpify_ros.images.messages import decode_message, decode_raw
+from gpify_ros.images.decode import decode_message, decode_raw
 from gpify_ros.images.photos import find_photos, read_photo
 
 CASES = (
@@ -55,18 +55,18 @@ def message(photo: Path, width: int, height: int, encoding: str) -> SimpleNamesp
 
 
 def ours(model: Model) -> Node:
-    return lambda frame: model(decode_message(frame, model.manifest.preprocessing.enough))
+    return lambda frame: model(decode_message(frame, model.manifest.preprocessing.min_decode_size))
 
 
 def plain(model: Model) -> Node:
-    judge = plain_node(model)
+    classify = plain_node(model)
 
     def decode(frame: Any) -> np.ndarray:
         if hasattr(frame, "format"):
             return np.asarray(Image.open(io.BytesIO(frame.data)))
         return decode_raw(frame)
 
-    return lambda frame: judge(decode(frame))
+    return lambda frame: classify(decode(frame))
 
 
 def tuned(model: Model) -> Node:
@@ -76,13 +76,13 @@ def tuned(model: Model) -> Node:
     network = torch.nn.Sequential(backbone, head, torch.nn.Softmax(-1)).eval().requires_grad_(False)
     run = _compiled(network, model.device) if model.device.type == "cuda" else _onnx(network, size)
 
-    def judge(frame: Any) -> object:
+    def classify(frame: Any) -> object:
         if hasattr(frame, "format"):
             bgr = np.asarray(cv2.imdecode(np.frombuffer(frame.data, np.uint8), cv2.IMREAD_COLOR))
             return run(cv2.cvtColor(cv2.resize(bgr, (size, size)), cv2.COLOR_BGR2RGB)[None])
         return run(cv2.resize(decode_raw(frame), (size, size))[None])
 
-    return judge
+    return classify
 
 
 def _onnx(network: torch.nn.Module, size: int) -> Node:

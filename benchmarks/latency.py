@@ -22,9 +22,9 @@ from rclpy.serialization import serialize_message
 from sensor_msgs.msg import Image
 
 from gpify_ros import Model
-from gpify_ros.demo.ground import plan_drive
+from gpify_ros.demo import plan_drive
 from gpify_ros.msg import ClassificationConfidence
-from gpify_ros.nodes.frames import image_message
+from gpify_ros.nodes.conversions import image_message
 
 FRAMES, PAUSE, IDLE_SECONDS = 200, 0.03, 15
 

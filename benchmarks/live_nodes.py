@@ -9,7 +9,7 @@ from typing import Any
 
 import rclpy
 
-from gpify_ros.nodes.isolation import isolate, private_namespace
+from gpify_ros.demo import isolate, private_namespace
 
 
 @contextmanager

@@ -17,26 +17,27 @@ import safetensors.torch
 import torch
 
 from gpify_ros import Model
-from gpify_ros.cli.terminal import progress
-from gpify_ros.confidence.bank import Bank
+from gpify_ros.cli.output import progress
+from gpify_ros.confidence.cross_validation import fold_numbers
 from gpify_ros.confidence.evidence import Goal
-from gpify_ros.confidence.examples import Examples
-from gpify_ros.confidence.folds import fold_numbers
-from gpify_ros.confidence.linear_head import fit_linear_head, origin
-from gpify_ros.evaluation.bootstrap import resampled_metrics
-from gpify_ros.evaluation.judging import kinds_of
-from gpify_ros.evaluation.metrics import Kind, Ranking
-from gpify_ros.evaluation.operating_point import OperatingPoint, operating_point
-from gpify_ros.evaluation.scoreboard import GPIFY_ROWS, Scoreboard
-from gpify_ros.evaluation.trial import gather_trial
+from gpify_ros.confidence.examples import Examples, FeatureBank, origin
+from gpify_ros.confidence.paper_recipe import fit_linear_head
+from gpify_ros.evaluation.baselines import GPIFY_ROWS, ScoreTable
+from gpify_ros.evaluation.eval_set import kinds_of, load_eval_set
+from gpify_ros.evaluation.metrics import (
+    Kind,
+    OperatingPoint,
+    Ranking,
+    operating_point,
+    resampled_metrics,
+)
 from gpify_ros.images.photos import find_photos, read_photo
-from gpify_ros.model.examining import examine_photos
-from gpify_ros.model.folder import read_model
-from gpify_ros.model.manifest import DEFAULT_BACKBONE
-from gpify_ros.progress import Report
-from gpify_ros.reports.estimate import Estimate, percent
-from gpify_ros.training.network import Source
-from gpify_ros.training.train import train_model
+from gpify_ros.model.model import predict_photos
+from gpify_ros.model.store import read_model
+from gpify_ros.parallel import ProgressCallback
+from gpify_ros.reports import Estimate, percent
+from gpify_ros.settings import DEFAULT_BACKBONE
+from gpify_ros.training.train import NetworkSource, train_model
 
 OURS, OWN_LOGITS = "**Default**", "`GPify.fit` on the peers' logits"
 OUR_HEAD = (
@@ -85,7 +86,7 @@ def some_photos(task: Path, count: int, folder: Path) -> Path:
     return folder
 
 
-def peer_bank(bank: Bank) -> tuple[torch.nn.Linear, Bank]:
+def peer_bank(bank: FeatureBank) -> tuple[torch.nn.Linear, FeatureBank]:
     """The peers' head, and the bank with that head's cross-validated logits."""
     z, labels, classes = bank.features, bank.labels, bank.logits.shape[1]
     folds = fold_numbers(Examples(z[:, None], labels, classes), 0)
@@ -112,34 +113,34 @@ def accepted_faults(model: Model, photos: list[Path]) -> dict[str, str]:
     return {name: f"{count} of {FAULT_PHOTOS}" for name, count in accepted.items()}
 
 
-def run(setting: Setting, task: Path, work: Path, seed: int, report: Report) -> Outcome:
+def run(setting: Setting, task: Path, work: Path, seed: int, report: ProgressCallback) -> Outcome:
     folder, photos = work / f"{task.name} {setting.title}", task / "train"
     if setting.per_class:
         photos = some_photos(task, setting.per_class, work / f"{folder.name} photos")
-    train_model(photos, folder, Source(setting.backbone), report=report)
+    train_model(photos, folder, NetworkSource(setting.backbone), report=report)
     stored = read_model(folder)
     model = Model.load(folder, bulk=True)
-    trial = gather_trial(task / "test", [task / "unknown"], model.classes, report)
-    batches = list(examine_photos(model, trial.paths, report))
+    eval_set = load_eval_set(task / "test", [task / "unknown"], model.classes, report)
+    batches = list(predict_photos(model, eval_set.paths, report))
     results = [result for batch, _ in batches for result in batch]
     features = torch.cat([batch for _, batch in batches])
     z = features[:, -model.manifest.feature_widths[-1] :]
 
-    head, bank = peer_bank(Bank(**safetensors.torch.load(stored.parts["bank"])))
+    head, bank = peer_bank(FeatureBank(**safetensors.torch.load(stored.parts["bank"])))
     quick = not setting.paper_flow
-    board = Scoreboard(bank, None, quick=quick, seed=0, device=model.device, report=report)
+    board = ScoreTable(bank, None, quick=quick, seed=0, device=model.device, report=report)
     assert board.default is not None
-    peers, theirs = board(z, head(z)), kinds_of(head(z).argmax(-1).numpy(), trial)
+    peers, theirs = board(z, head(z)), kinds_of(head(z).argmax(-1).numpy(), eval_set)
     peers[OWN_LOGITS] = peers.pop(GPIFY_ROWS[None])
     logits = model.scorer.logits_and_log_likelihood(features)[0].double()
-    ours = kinds_of(np.array([result.class_id for result in results]), trial)
+    ours = kinds_of(np.array([result.class_id for result in results]), eval_set)
     on_our_head = [logits.softmax(-1).amax(-1), logits.logsumexp(-1), logits.amax(-1)]
     on_our_head.append(model.scorer(features).confidence)
     rankings = {name: Ranking(scores.numpy(), theirs) for name, scores in peers.items()}
     rankings |= {n: Ranking(s.numpy(), ours) for n, s in zip(OUR_HEAD, on_our_head, strict=True)}
     rankings[OURS] = Ranking(np.array([result.confidence for result in results]), ours)
 
-    drawn = resampled_metrics(rankings, ours, trial.classes, seed)
+    drawn = resampled_metrics(rankings, ours, eval_set.classes, seed)
     paths = {
         OURS: (np.array([result.accepted for result in results]), ours),
         OWN_LOGITS: (board.default(z, head(z)).accepted.numpy(), theirs),
@@ -147,7 +148,7 @@ def run(setting: Setting, task: Path, work: Path, seed: int, report: Report) -> 
     return Outcome(
         excess={name: float(each.metrics()["excess_aurc"]) for name, each in rankings.items()},
         draws={name: metrics["excess_aurc"] for name, metrics in drawn.items()},
-        errors={n: float(np.mean(k[trial.known] == Kind.WRONG)) for n, (_, k) in paths.items()},
+        errors={n: float(np.mean(k[eval_set.known] == Kind.WRONG)) for n, (_, k) in paths.items()},
         points={name: operating_point(*path, Goal.unknown_share) for name, path in paths.items()},
         faults=accepted_faults(model, find_photos(task / "test")),
     )

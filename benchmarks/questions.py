@@ -8,38 +8,33 @@ A question is `unknowns`, `rare` or `own-photos`. Every fit uses `train/` alone.
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
-from gpify_ros.cli.terminal import progress
-from gpify_ros.confidence import fitting, recipe
+from gpify_ros.cli.output import progress
+from gpify_ros.confidence.cross_validation import DensitySettings
 from gpify_ros.confidence.evidence import MIN_PER_CLASS, Goal
 from gpify_ros.confidence.examples import Examples
-from gpify_ros.confidence.paper import PaperGPify
 from gpify_ros.confidence.paper_recipe import fit_flow
-from gpify_ros.confidence.scores import Scorer
-from gpify_ros.dataset import UNKNOWN, scan_dataset
-from gpify_ros.evaluation.metrics import Kind, Ranking
-from gpify_ros.evaluation.operating_point import operating_point
-from gpify_ros.evaluation.trial import gather_trial
-from gpify_ros.model.backbone import Backbone
-from gpify_ros.model.devices import choose_device
-from gpify_ros.model.manifest import DEFAULT_BACKBONE
-from gpify_ros.model.networks import new_backbone
-from gpify_ros.model.probes import FrameProbes
-from gpify_ros.model.weights import Weights
-from gpify_ros.training.backbones.ranks import Ranks
-from gpify_ros.training.backbones.run import Run
-from gpify_ros.training.backbones.schedule import Training
+from gpify_ros.confidence.recipe import DefaultRecipe, Recipe
+from gpify_ros.confidence.scorer import PaperScorer
+from gpify_ros.data.dataset import UNKNOWN, scan_dataset
+from gpify_ros.decision import DecisionRule, Status
+from gpify_ros.evaluation.eval_set import load_eval_set
+from gpify_ros.evaluation.metrics import Kind, Ranking, operating_point
+from gpify_ros.model.backbone import Backbone, Weights, new_backbone
+from gpify_ros.runtimes.devices import choose_device
+from gpify_ros.runtimes.validation import FrameProbes
+from gpify_ros.settings import DEFAULT_BACKBONE
+from gpify_ros.training.distributed import ProcessGroup
 from gpify_ros.training.features import extract_features
+from gpify_ros.training.finetune import TrainingOptions, TrainingRun
 
 SPLITS, RARITY = 4, 8
 TUNED, TUNED_SIZE = "resnet18", 112
@@ -60,32 +55,37 @@ class Task:
     truth: Tensor
 
 
-def look_at(folder: Path, backbone: Backbone) -> Task:
+def extract_task(folder: Path, backbone: Backbone) -> Task:
     weights, probes = Weights.of(backbone), FrameProbes.record(backbone)
     with progress() as report:
         dataset = scan_dataset(folder / "train", report)
-        trial = gather_trial(folder / "test", [folder / "unknown"], dataset.classes, report)
+        eval_set = load_eval_set(folder / "test", [folder / "unknown"], dataset.classes, report)
         features = extract_features(dataset.paths, weights, probes, device(), report)
-        scored = extract_features(trial.paths, weights, probes, device(), report, views=1)[:, 0]
+        scored = extract_features(eval_set.paths, weights, probes, device(), report, views=1)[:, 0]
     labels, widths = torch.tensor(dataset.labels), backbone.widths()
     train = Examples(features, labels, len(dataset.classes), widths=widths)
-    return Task(train, scored, torch.tensor(trial.labels))
+    return Task(train, scored, torch.tensor(eval_set.labels))
 
 
 @cache
 def frozen(folder: Path) -> Task:
-    return look_at(folder, new_backbone(DEFAULT_BACKBONE))
+    return extract_task(folder, new_backbone(DEFAULT_BACKBONE))
 
 
 def only(examples: Examples, chosen: Tensor) -> Examples:
     return replace(examples, features=examples.features[chosen], labels=examples.labels[chosen])
 
 
-def outcome(scorer: Scorer, features: Tensor, truth: Tensor) -> dict[str, float]:
-    scores = scorer(features)
+def outcome(
+    recipe: Recipe, examples: Examples, features: Tensor, truth: Tensor
+) -> dict[str, float]:
+    fitted = recipe.fit(examples, 0)
+    scores, (threshold, _) = fitted.scorer(features), fitted.choose_threshold(examples, Goal())
+    rule = DecisionRule.for_classes(fitted.scorer.has_photos.numpy(), threshold=threshold)
+    accepted = rule.decide(scores.arrays()) == Status.ACCEPTED
     answers = np.where(scores.class_id == truth, Kind.RIGHT, Kind.WRONG)
     kinds = np.where(truth == UNKNOWN, Kind.UNKNOWN, answers)
-    point = operating_point(scores.accepted.numpy(), kinds, Goal.unknown_share)
+    point = operating_point(accepted, kinds, Goal.unknown_share)
     return {
         "Excess AURC": float(Ranking(scores.confidence.numpy(), kinds).metrics()["excess_aurc"]),
         "AUROC of the likelihood": 100 * roc_auc_score(truth != UNKNOWN, scores.log_likelihood),
@@ -94,7 +94,7 @@ def outcome(scorer: Scorer, features: Tensor, truth: Tensor) -> dict[str, float]
     }
 
 
-def paper_flow(examples: Examples, logits: Tensor) -> PaperGPify:
+def paper_flow(examples: Examples, logits: Tensor) -> PaperScorer:
     final, right = examples.final(examples.features), logits.argmax(-1) == examples.labels
     return fit_flow(final, logits, right, 0, device())
 
@@ -107,23 +107,13 @@ def unknowns(folder: Path) -> Figures:
         hidden, kept = torch.isin(task.train.labels, given), ~torch.isin(task.truth, given)
         without = only(task.train, ~hidden)
         examples = replace(without, unknown_features=task.train.features[hidden])
-        with ExitStack() as only_for_the_threshold:
-            for change in _flow_ignores_unknowns():
-                only_for_the_threshold.enter_context(change)
-            threshold_alone = recipe.fit_default(examples, Goal(), 0)[0]
-        for name, scorer in (
-            ("No unknown photos", recipe.fit_default(without, Goal(), 0)[0]),
-            ("They set the threshold", threshold_alone),
-            ("They train the flow too", recipe.fit_default(examples, Goal(), 0)[0]),
+        threshold_alone = DefaultRecipe(DensitySettings(trains_against_unknowns=False))
+        for name, recipe, photos in (
+            ("No unknown photos", DefaultRecipe(), without),
+            ("They set the threshold", threshold_alone, examples),
+            ("They train the flow too", DefaultRecipe(), examples),
         ):
-            yield name, outcome(scorer, task.scored[kept], task.truth[kept])
-
-
-def _flow_ignores_unknowns() -> Iterator[AbstractContextManager[object]]:
-    train_flow, pr_map = fitting.Fit.train_flow, recipe._pr_map
-    yield patch.object(recipe, "FLOW_STOPS_AGAINST_UNKNOWNS", recipe.FLOW_STOPS)
-    yield patch.object(fitting.Fit, "train_flow", lambda f, stops, u: train_flow(f, stops, u[:0]))
-    yield patch.object(recipe, "_pr_map", lambda known, sets, stop: pr_map(known, sets[:-1], stop))
+            yield name, outcome(recipe, photos, task.scored[kept], task.truth[kept])
 
 
 def rare(folder: Path) -> Figures:
@@ -139,9 +129,9 @@ def rare(folder: Path) -> Figures:
             count = max(MIN_PER_CLASS, len(members) // RARITY)
             kept[members[torch.randperm(len(members), generator=random)[:count]]] = True
         examples = only(task.train, kept)
-        scorer, bank = recipe.fit_default(examples, Goal(), 0)
-        scores, final = scorer(features), features[:, -examples.parts[-1] :]
-        theirs = paper_flow(examples, bank.logits).log_likelihood(final)
+        fitted = DefaultRecipe().fit(examples, 0)
+        scores, final = fitted.scorer(features), features[:, -examples.parts[-1] :]
+        theirs = paper_flow(examples, fitted.bank.logits).log_likelihood(final)
         is_rare = torch.isin(truth, thinned)
         for name, chosen in (("Common", ~is_rare), ("Rare", is_rare)):
             columns = {
@@ -157,13 +147,18 @@ def rare(folder: Path) -> Figures:
 def own_photos(folder: Path) -> Figures:
     """Fine-tunes a backbone, then fits on as many of its own photos as were held out."""
     backbone = new_backbone(TUNED, size=TUNED_SIZE)
-    schedule = Training().schedule(backbone.network)
+    schedule = TrainingOptions().schedule(backbone.network)
     with progress() as report, tempfile.TemporaryDirectory() as scratch:
-        run = Run(
-            backbone, scan_dataset(folder / "train", report), schedule, 0, Ranks(device()), report
+        run = TrainingRun(
+            backbone,
+            scan_dataset(folder / "train", report),
+            schedule,
+            0,
+            ProcessGroup(device()),
+            report,
         )
         head, held = run.finish(Path(scratch, "checkpoint"))
-    task, own = look_at(folder, backbone), torch.zeros_like(held)
+    task, own = extract_task(folder, backbone), torch.zeros_like(held)
     random = torch.Generator().manual_seed(0)
     for members in (task.train.labels == label for label in range(task.train.classes)):
         seen = (members & ~held).nonzero()[:, 0]
@@ -172,7 +167,7 @@ def own_photos(folder: Path) -> Figures:
     for name, chosen in (("Held-out photos", held), ("Its own photos", own)):
         examples = only(task.train, chosen).with_head(head)
         assert examples.logits is not None
-        figures = outcome(recipe.fit_default(examples, Goal(), 0)[0], task.scored, task.truth)
+        figures = outcome(DefaultRecipe(), examples, task.scored, task.truth)
         theirs = paper_flow(examples, examples.logits)
         likelihood = theirs.log_likelihood(task.scored[:, -head.in_features :])
         separation = 100 * roc_auc_score(task.truth != UNKNOWN, likelihood)

@@ -2,7 +2,7 @@
 
 python benchmarks/random_task.py FOLDER BACKBONE...
 
-Such a model takes as long over a frame as a real one, but for the share of close calls.
+Such a model takes as long over a frame as a real one, but for the float32 fallback.
 """
 
 import sys
@@ -13,13 +13,12 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from gpify_ros.confidence.fitting import seeded
-from gpify_ros.demo.ground import plan_drive, training_views
-from gpify_ros.model.framing import squared
-from gpify_ros.model.networks import new_backbone
-from gpify_ros.model.probes import FrameProbes
-from gpify_ros.training.network import Source
-from gpify_ros.training.train import train_model
+from gpify_ros.confidence.cross_validation import seeded
+from gpify_ros.demo import plan_drive, training_views
+from gpify_ros.images.preprocessing import resize_square
+from gpify_ros.model.backbone import new_backbone
+from gpify_ros.runtimes.validation import FrameProbes
+from gpify_ros.training.train import NetworkSource, train_model
 
 
 def write_photos(folder: Path) -> None:
@@ -40,7 +39,7 @@ def write_weights(name: str, path: Path) -> None:
             layer.weight.mul_(0.25)
             layer.bias.fill_(1)
     frames, size = FrameProbes.record(backbone).frames.numpy(), backbone.preprocessing.size
-    pixels = torch.from_numpy(np.stack([squared(frame, size) for frame in frames]))
+    pixels = torch.from_numpy(np.stack([resize_square(frame, size) for frame in frames]))
     torch.optim.swa_utils.update_bn([backbone.normalise(pixels)], backbone.network)
     save_file(backbone.network.state_dict(), path)
 
@@ -49,7 +48,7 @@ def main(output: str, *backbones: str) -> None:
     write_photos(folder := Path(output))
     for name in backbones:
         write_weights(name, weights := folder / f"{name}.safetensors")
-        train_model(folder / "train", folder / name, Source(name, weights))
+        train_model(folder / "train", folder / name, NetworkSource(name, weights))
         print(f"Wrote {folder / name}", flush=True)
 
 

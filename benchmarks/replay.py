@@ -20,8 +20,8 @@ from rosbags.typesys import Stores, get_typestore
 
 from gpify_ros import Model
 from gpify_ros.images.photos import find_photos, read_photo
+from gpify_ros.parallel import threaded_map
 from gpify_ros.replay.replay import replay_bags
-from gpify_ros.threads import threaded_map
 
 KIND = "sensor_msgs/msg/CompressedImage"
 FRAMES_A_PHOTO = 5

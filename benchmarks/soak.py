@@ -20,11 +20,10 @@ from live_nodes import resident_mb, running_nodes
 from rclpy.executors import SingleThreadedExecutor
 from sensor_msgs.msg import Image
 
-from gpify_ros.demo.ground import plan_drive
+from gpify_ros.demo import plan_drive
+from gpify_ros.gate.stamps import nanoseconds
 from gpify_ros.msg import ClassificationConfidence
-from gpify_ros.nodes.clocks import now
-from gpify_ros.nodes.frames import image_message
-from gpify_ros.times import nanoseconds
+from gpify_ros.nodes.conversions import image_message, now
 
 SIZES = ((320, 240), (642, 480), (800, 600), (1280, 720))
 ENCODINGS = {"rgb8": 3, "bgra8": 4, "mono16": 2, "bayer_rggb8": 1, "yuv422_yuy2": 2}

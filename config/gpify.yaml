@@ -24,10 +24,10 @@
     # Replaces the model's threshold. 0 keeps the model's own. It can change at run time.
     threshold: 0.0
 
-    # The most frames to judge in a second. 0 is no limit. It can change at run time.
+    # The most frames to classify in a second. 0 is no limit. It can change at run time.
     max_rate: 0.0
 
-    # The most CPU cores to judge a frame with. 0 takes them all.
+    # The most CPU cores to classify a frame with. 0 takes them all.
     threads: 0
 
     # On a GPU, true spends up to a minute on faster kernels before the node goes active.

@@ -13,8 +13,8 @@ import numpy as np
 from rosbags.rosbag2 import StoragePlugin, Writer
 from rosbags.typesys import Stores, get_typestore
 
-from gpify_ros.demo.ground import Step, plan_drive, training_views
-from gpify_ros.reports.tables import write_csv
+from gpify_ros.demo import Step, plan_drive, training_views
+from gpify_ros.reports import write_csv
 
 KIND, HZ = "sensor_msgs/msg/Image", 10
 

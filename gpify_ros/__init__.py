@@ -4,21 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gpify_ros.confidence.scorer import GPify
+    from gpify_ros.confidence.recipe import GPify
+    from gpify_ros.decision import Result, Status
     from gpify_ros.errors import InputError
     from gpify_ros.model.model import Model
-    from gpify_ros.model.result import Result, Status
 
 __version__ = "0.1.0"
 __all__ = ["GPify", "InputError", "Model", "Result", "Status"]
 
 # Lazy, so that a planner can import gpify_ros.msg without loading torch.
 _HOMES = {
-    "GPify": "confidence.scorer",
+    "GPify": "confidence.recipe",
     "InputError": "errors",
     "Model": "model.model",
-    "Result": "model.result",
-    "Status": "model.result",
+    "Result": "decision",
+    "Status": "decision",
 }
 
 

@@ -1,4 +1,4 @@
-"""The one error that users are meant to see, and help with its wording."""
+"""The errors that users are meant to see, and help with their wording."""
 
 import json
 import re
@@ -13,6 +13,14 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-
 
 class InputError(ValueError):
     """Bad input. The message is one line that names the file or setting, and the way out."""
+
+
+class BadImageError(InputError):
+    """An image that cannot be turned into a picture."""
+
+
+class DepthImageError(BadImageError):
+    """Distances, which are no picture however well they decode."""
 
 
 def way_to_get(module: str) -> str:

@@ -6,10 +6,8 @@ import pytest
 from hypothesis import settings
 
 from gpify_ros import Model
-from gpify_ros.demo.ground import plan_drive, write_training_photos
-from gpify_ros.nodes.isolation import isolate
-from gpify_ros.training.network import Source
-from gpify_ros.training.train import train_model
+from gpify_ros.demo import isolate, plan_drive, write_training_photos
+from gpify_ros.training.train import NetworkSource, train_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -60,7 +58,7 @@ def few_photos(ground_photos, tmp_path):
 def ground_folder(ground_photos, tmp_path_factory):
     """A pretrained ResNet-18 on the demo's ground."""
     folder = tmp_path_factory.mktemp("models") / "ground"
-    train_model(ground_photos, folder, Source("resnet18"))
+    train_model(ground_photos, folder, NetworkSource("resnet18"))
     return folder
 
 

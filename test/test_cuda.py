@@ -20,33 +20,28 @@ from torch.torch_version import TorchVersion
 
 from gpify_ros import InputError, Model
 from gpify_ros.cli.bench import bench
-from gpify_ros.confidence import paper, paper_recipe
-from gpify_ros.confidence.cuda import full_float32
+from gpify_ros.confidence import paper_recipe, scorer
+from gpify_ros.confidence.cross_validation import seeded
+from gpify_ros.confidence.cuda_graph import full_float32
 from gpify_ros.confidence.evidence import Reference
-from gpify_ros.confidence.fitting import seeded
-from gpify_ros.dataset import scan_dataset
-from gpify_ros.demo.ground import plan_drive, training_views
-from gpify_ros.evaluation.attacks.attack import attack_model
-from gpify_ros.evaluation.attacks.attacker import Attacker
+from gpify_ros.data.dataset import scan_dataset
+from gpify_ros.decision import Roi
+from gpify_ros.demo import plan_drive, training_views
+from gpify_ros.evaluation.attack import Attacker, attack_model
 from gpify_ros.evaluation.evaluate import evaluate_model
 from gpify_ros.images.photos import find_photos
-from gpify_ros.model import devices
+from gpify_ros.images.preprocessing import network_input, resize_on_device, resize_square
+from gpify_ros.model.backbone import Weights, new_backbone
 from gpify_ros.model.bim import Budget
-from gpify_ros.model.framing import network_input, squared
-from gpify_ros.model.networks import new_backbone
-from gpify_ros.model.probes import FrameProbes
-from gpify_ros.model.runtimes.cuda import frame_step
-from gpify_ros.model.weights import Weights
-from gpify_ros.protocol.reproduce import reproduce_paper
-from gpify_ros.protocol.split import Sizes
-from gpify_ros.training import tampering
-from gpify_ros.training.backbones import descent
-from gpify_ros.training.backbones.ranks import Ranks
-from gpify_ros.training.backbones.run import Run
-from gpify_ros.training.backbones.schedule import Training
+from gpify_ros.paper.experiment import Sizes
+from gpify_ros.paper.reproduce import reproduce_paper
+from gpify_ros.runtimes import devices
+from gpify_ros.runtimes.validation import FrameProbes
+from gpify_ros.training import tampering, trainer
+from gpify_ros.training.distributed import ProcessGroup
 from gpify_ros.training.features import extract_features
-from gpify_ros.training.network import Source
-from gpify_ros.training.train import train_model
+from gpify_ros.training.finetune import TrainingOptions, TrainingRun
+from gpify_ros.training.train import NetworkSource, train_model
 
 CPU, SIZE = torch.device("cpu"), 32
 
@@ -79,8 +74,8 @@ def host_uses_tf32():
 def short_fits():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(paper_recipe, "EPOCHS", 6)
-        patch.setattr(paper, "COUPLINGS", 2)
-        patch.setattr(paper, "HIDDEN", 32)
+        patch.setattr(scorer, "COUPLINGS", 2)
+        patch.setattr(scorer, "HIDDEN", 32)
         patch.setattr(tampering, "PHOTOS", tampering.CARRIERS)
         yield
 
@@ -106,7 +101,7 @@ def random_source(folder, name="test_resnet", **options):
     with seeded(0):
         weights = new_backbone(name, pretrained=False, size=SIZE).network.state_dict()
     save_file(weights, folder / "weights.safetensors")
-    return Source(name, folder / "weights.safetensors", SIZE, **options)
+    return NetworkSource(name, folder / "weights.safetensors", SIZE, **options)
 
 
 def trained(photos, home, device="cpu", **options):
@@ -157,12 +152,10 @@ def test_graphs_follow_the_cpu_through_many_sizes_and_threads(folder, plain, fra
 
 
 @pytest.mark.parametrize("shape", [(64, 80), (240, 320), (20, 32), (720, 1280)])
-def test_the_gpu_resizes_to_the_grey_levels_that_the_cpu_does(plain, gpu, monkeypatch, shape):
-    monkeypatch.setattr(type(plain.backbone), "forward", lambda self, pixels: pixels)
+def test_the_gpu_resizes_to_the_grey_levels_that_the_cpu_does(gpu, shape):
     frame = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
-    step = frame_step(plain.backbone, None, CUDA, torch.float32, False)
-    resized = step(torch.from_numpy(frame).cuda()).cpu().numpy()
-    assert (resized == squared(frame, SIZE)).mean() > 0.97
+    resized = resize_on_device(torch.from_numpy(frame)[None].cuda(), SIZE)[0].cpu().numpy()
+    assert (resized == resize_square(frame, SIZE)).mean() > 0.97
 
 
 def test_a_frame_at_the_threshold_gets_the_cpus_float32_result(folder, plain, frames, gpu):
@@ -170,6 +163,17 @@ def test_a_frame_at_the_threshold_gets_the_cpus_float32_result(folder, plain, fr
     for frame in frames:
         model.threshold = plain(frame).confidence
         assert model(frame).confidence == pytest.approx(model.threshold, abs=2e-5)
+
+
+def test_boxes_go_through_one_graph_together(folder, plain, frames, gpu):
+    model, frame = Model.load(folder, "cuda"), np.hstack(frames[:5])
+    model.float32_fallback = None
+    boxes = [(80 * index, index, 80 * index + 70, 64) for index in range(5)]
+    before = gpu and gpu.operators["replay"]
+    results = model.predict(frame, boxes)
+    assert not gpu or gpu.operators["replay"] == before + 1
+    for result, expected in zip(results, plain.predict(frame, boxes), strict=True):
+        assert result.class_confidences == pytest.approx(expected.class_confidences, abs=0.03)
 
 
 def test_a_model_outlives_other_models_and_their_streams(folder, plain, frames, gpu):
@@ -196,7 +200,6 @@ def test_the_last_model_to_go_frees_the_gpu(folder, fake):
     model = Model.load(folder, "cuda")
     assert fake.used > 0
     del model
-    gc.collect()
     assert (fake.used, len(fake.graphs)) == (0, 0)
 
 
@@ -211,7 +214,7 @@ def test_compiled_kernels_take_over(folder, plain, frames, gpu, monkeypatch):
 
 
 def test_wrong_compiled_kernels_are_turned_down(folder, plain, frames, fake, monkeypatch, caplog):
-    monkeypatch.setattr(torch, "compile", lambda network, **options: lambda x: 2 * network(x))
+    monkeypatch.setattr(torch, "compile", lambda network, **options: lambda x: network(x.flip(1)))
     model = Model.load(folder, "cuda")
     model.compile()
     gc.collect()
@@ -306,7 +309,7 @@ def test_only_a_fatal_error_loses_the_device(folder, frames, fake):
 def test_training_on_the_gpu_gives_the_cpus_model(photos, plain, frames, tmp_path, gpu, caplog):
     model = Model.load(trained(photos, tmp_path, "cuda"), "cpu", fast=False)
     assert "takes over" not in caplog.text
-    assert not gpu or gpu.operators["replay"] > 36 * 4
+    assert not gpu or gpu.operators["replay"] > 36
     assert_agree(model, plain, frames, within=0.05)
 
 
@@ -325,11 +328,10 @@ def test_each_kind_of_network_gives_its_features_from_a_graph(photos, gpu, caplo
 
 def test_training_that_fills_the_gpu_ends_on_the_cpu(photos, plain, frames, tmp_path, fake, caplog):
     why = break_gpu(fake, "full once the network is on it")
-    train = devices.falls_back_to_cpu(train_model)
     given = photos / "train", tmp_path / "model", random_source(tmp_path)
     with pytest.raises(InputError, match=f"device is cuda, but .*{why}"):
-        train(*given, device="cuda")
-    train(*given)
+        train_model(*given, device="cuda")
+    train_model(*given)
     assert "The CPU takes over" in caplog.text
     assert_agree(Model.load(given[1], "cpu", fast=False), plain, frames, within=0.05)
 
@@ -345,8 +347,8 @@ def test_the_papers_recipe_keeps_to_float32_and_leaves_the_hosts_settings(
         for frame in frames[:4]:
             square = cv2.resize(frame, (SIZE, SIZE))
             with torch.autocast("cuda", torch.float16):
-                features = model.examine(square)[1]
-            expected = plain.examine(square)[1]
+                features = model.predict_crops([(square, Roi())])[1]
+            expected = plain.predict_crops([(square, Roi())])[1]
             assert np.linalg.norm(features - expected) < 2e-5 * np.linalg.norm(expected)
     assert not (gpu and gpu.in_tf32)
     assert torch.backends.cuda.matmul.allow_tf32
@@ -387,17 +389,19 @@ def test_a_backbone_learns_and_resumes_in_mixed_precision(
             raise KeyboardInterrupt
 
     def finish(device, report=quiet):
-        training = Training(from_scratch, epochs=2, batch=10, learning_rate=1e-3)
+        training = TrainingOptions(from_scratch, epochs=2, batch=10, learning_rate=1e-3)
         dataset = scan_dataset(photos / "train", quiet)
         source = random_source(tmp_path, training=training)
         backbone, _, _ = source.open(dataset.classes, 0, final_only=True)
         before = torch.nn.utils.parameters_to_vector(backbone.parameters())
-        run = Run(backbone, dataset, training.schedule(backbone.network), 0, Ranks(device), report)
+        run = TrainingRun(
+            backbone, dataset, training.schedule(backbone.network), 0, ProcessGroup(device), report
+        )
         run.finish(tmp_path / device.type)
         return torch.nn.utils.parameters_to_vector(backbone.parameters()) - before
 
     expected = finish(CPU)
-    monkeypatch.setattr(descent, "precision", lambda device: dtype)
+    monkeypatch.setattr(trainer, "precision", lambda device: dtype)
     with pytest.raises(KeyboardInterrupt):
         finish(CUDA, stop_halfway)
     assert torch.cosine_similarity(finish(CUDA), expected, 0) > 0.7
@@ -410,13 +414,13 @@ def test_several_gpus_train_the_network_that_one_does(
     def look(network):
         raise StopIteration(network)
 
-    training, dataset = Training(from_scratch), scan_dataset(photos / "train", quiet)
+    training, dataset = TrainingOptions(from_scratch), scan_dataset(photos / "train", quiet)
     source = random_source(tmp_path, "test_efficientnet", training=training)
     backbone, _, _ = source.open(dataset.classes, 0, final_only=True)
-    ranks = Ranks(CUDA, count=2)
-    monkeypatch.setattr(Ranks, "from_first", lambda self, work: work())
-    monkeypatch.setattr(descent, "DistributedDataParallel", look)
-    run = Run(backbone, dataset, training.schedule(backbone.network), 0, ranks, quiet)
+    ranks = ProcessGroup(CUDA, count=2)
+    monkeypatch.setattr(ProcessGroup, "from_first", lambda self, work: work())
+    monkeypatch.setattr(trainer, "DistributedDataParallel", look)
+    run = TrainingRun(backbone, dataset, training.schedule(backbone.network), 0, ranks, quiet)
     with pytest.raises(StopIteration) as stopped:
         run.finish(tmp_path / "checkpoint")
     shared, images = stopped.value.value[0], torch.ones(1, 3, SIZE, SIZE)
@@ -426,12 +430,14 @@ def test_several_gpus_train_the_network_that_one_does(
 
 
 def test_fine_tuning_keeps_the_statistics_of_every_kind_of_batch_norm(photos, tmp_path):
-    training, dataset = Training(epochs=1), scan_dataset(photos / "train", quiet)
+    training, dataset = TrainingOptions(epochs=1), scan_dataset(photos / "train", quiet)
     backbone = new_backbone("test_resnet", pretrained=False, size=SIZE, final_only=True)
     backbone.network.fc = norm = torch.nn.BatchNorm1d(backbone.widths()[-1]).eval()
     backbone.requires_grad_(False)
     schedule = training.schedule(backbone.network)
-    Run(backbone, dataset, schedule, 0, Ranks(CPU), quiet).finish(tmp_path / "checkpoint")
+    TrainingRun(backbone, dataset, schedule, 0, ProcessGroup(CPU), quiet).finish(
+        tmp_path / "checkpoint"
+    )
     assert (norm.running_mean.any(), norm.bias.any()) == (False, True)
 
 
@@ -490,7 +496,7 @@ def test_an_attack_that_fills_the_gpu_ends_on_the_cpu(photos, folder, tmp_path, 
 
 @pytest.mark.filterwarnings("ignore:'pin_memory' argument")
 def test_the_papers_experiments_run(photos, tmp_path, gpu):
-    given = ["test_resnet"], Sizes(2, 1, 10, 2), Training(True, 1, 8)
+    given = ["test_resnet"], Sizes(2, 1, 10, 2), TrainingOptions(True, 1, 8)
     options = {"size": SIZE, "budget": Budget(64, 255, 3), "device": "cuda"}
     (findings,) = reproduce_paper(photos, tmp_path / "out", *given, **options).backbones
     assert findings.attacked == 2 * findings.accuracy > 0

@@ -2,13 +2,16 @@
 
 import ast
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 ROWS = {
     name: int(row)
     for row, names in re.findall(
-        r"^\| (\d) \|(.*?)\|", (ROOT / "docs/architecture.md").read_text(), re.M
+        r"^\| (\d) \|(.*?)\|",
+        (ROOT / "docs/architecture.md").read_text().partition("\n## ")[0],
+        re.M,
     )
     for name in re.findall(r"`(\w+)(?:/|\.py)`", names)
 }
@@ -44,3 +47,16 @@ def test_a_package_imports_only_from_the_rows_below_its_own():
 def test_only_the_nodes_import_ros():
     ros = re.compile(r"rclpy|rcl_interfaces|builtin_interfaces|\w+_msgs|gpify_ros\.msg")
     assert {package for _, package, name in imports() if ros.match(".".join(name))} == {"nodes"}
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    def name(path):
+        return ".".join(path.relative_to(ROOT).with_suffix("").parts)
+
+    modules = {name(path): set() for path in SOURCES}
+    for path in SOURCES:
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                named = {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+                modules[name(path)] |= named & modules.keys()
+    assert len(list(TopologicalSorter(modules).static_order())) == len(SOURCES)

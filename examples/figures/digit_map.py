@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy, softplus
 from umap.umap_ import UMAP, find_ab_params
 
-from gpify_ros.confidence.fitting import seeded
+from gpify_ros.confidence.cross_validation import seeded
 
 EDGES, STRANGERS = 512, 5
 

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from rivals import Gpified, gaussian_process, trained
 from torch import nn
 
-from gpify_ros.confidence.fitting import seeded
+from gpify_ros.confidence.cross_validation import seeded
 
 FLOW_DIGITS, MAP_DIGITS = 4000, 10_000
 LENGTH = 6.0  # The kernel's, for pixels from 0 to 1. Two digits are about 10 apart.

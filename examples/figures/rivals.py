@@ -9,10 +9,9 @@ from sklearn.gaussian_process.kernels import RBF
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, pad
 
-from gpify_ros.confidence.fitting import seeded
-from gpify_ros.confidence.paper import SAMPLES, PaperGPify, share_no_likelier
+from gpify_ros.confidence.cross_validation import seeded
 from gpify_ros.confidence.paper_recipe import fit_flow
-from gpify_ros.confidence.scores import gpify
+from gpify_ros.confidence.scorer import SAMPLES, PaperScorer, gpify, share_no_likelier
 
 
 def gaussian_process(x: np.ndarray, labels: np.ndarray, length: float) -> GaussianProcessClassifier:
@@ -35,7 +34,7 @@ class Gpified:
     """A classifier, and the paper's flow on what its last layer takes in."""
 
     network: nn.Sequential
-    scorer: PaperGPify
+    scorer: PaperScorer
 
     @staticmethod
     def fit(network: nn.Sequential, x: np.ndarray, labels: np.ndarray) -> "Gpified":

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from rivals import Gpified, gaussian_process, trained
 from torch import nn
 
-from gpify_ros.confidence.fitting import seeded
-from gpify_ros.reports.pages import BLUE, GREEN, ORANGE, RED
+from gpify_ros.confidence.cross_validation import seeded
+from gpify_ros.reports import BLUE, GREEN, ORANGE, RED
 
 LINE = np.array([[-2.0], [2.0]])
 PLANE = np.array([[-2.0, -1.2], [2.0, -1.2], [0.0, 2.2]])

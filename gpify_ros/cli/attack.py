@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from gpify_ros.cli.options import Device, Json, Known, ModelFolder, ReportOutput
-from gpify_ros.cli.terminal import progress
+from gpify_ros.cli.output import progress
 
 _SHOWN = ("confidence", "in_distribution_probability", "softmax_probability")
 _HEADINGS = f"""\
@@ -33,9 +33,9 @@ def attack(
     as_json: Json = False,
 ) -> None:
     """Test a model against adversarial images and camera faults."""
-    from gpify_ros.evaluation.attacks.attack import SECTIONS, attack_model
+    from gpify_ros.evaluation.attack import SECTIONS, attack_model
     from gpify_ros.model.bim import Budget
-    from gpify_ros.reports import folder
+    from gpify_ros.reports import REPORT, summary_json
 
     with progress() as report:
         summary = attack_model(
@@ -50,7 +50,7 @@ def attack(
             report=report,
         )
     if as_json:
-        print(folder.as_json(summary))
+        print(summary_json(summary))
         return
     print(f"Attacked the {summary.attacked} of {summary.clean.count} photos that it gets right.\n")
     print(_HEADINGS)
@@ -62,4 +62,4 @@ def attack(
             cells = ["-" if share is None else f"{100 * share:.1f}" for share in shares]
             print(f"  {row.name:<22}{row.count:>6}{cells[0]:>9}{cells[1]:>9}", end="")
             print(f"{cells[2]:>7}{cells[3]:>7}{cells[4]:>8}")
-    print(f"\nIn percent. Wrote {output / folder.REPORT}, with JSON and CSV beside it.")
+    print(f"\nIn percent. Wrote {output / REPORT}, with JSON and CSV beside it.")

@@ -27,8 +27,8 @@ def bench(
     width, height = int(match[1]), int(match[2])
 
     from gpify_ros.evaluation.speed import Timing, gate_timeout, time_frames
-    from gpify_ros.model.devices import run_on_device
     from gpify_ros.model.model import Model
+    from gpify_ros.runtimes.devices import run_on_device
 
     def measure(chosen: object, reason: str) -> tuple[Model, list[Timing]]:
         """The plain node's copy of the network may not fit on the GPU beside the model."""

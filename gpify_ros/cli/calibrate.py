@@ -3,8 +3,7 @@ from typing import Annotated
 import typer
 
 from gpify_ros.cli.options import Device, Json, Known, ModelFolder, Output, Unknown
-from gpify_ros.cli.terminal import progress
-from gpify_ros.cli.wording import as_json_line, expectations
+from gpify_ros.cli.output import as_json_line, expectations, progress
 
 
 def calibrate(

@@ -6,10 +6,8 @@ from typing import Annotated
 import typer
 
 from gpify_ros.cli.options import Device
-from gpify_ros.cli.terminal import progress
-from gpify_ros.cli.wording import expectations, verdict
-from gpify_ros.model.folder import check_destination
-from gpify_ros.model.result import Result
+from gpify_ros.cli.output import expectations, progress, verdict
+from gpify_ros.decision import Result
 
 # The demo should work on a slow computer too.
 _GATE_TIMEOUT = 3.0
@@ -22,13 +20,13 @@ def demo(
     device: Device = "auto",
 ) -> None:
     """Train on built-in photos of ground, then drive the node and the gate over them."""
+    from gpify_ros.model.store import check_destination
+
     model_folder, picture = output / "model", output / "drive.png"
     check_destination(model_folder)
 
-    from gpify_ros.demo.ground import plan_drive, write_training_photos
-    from gpify_ros.demo.in_process import drive_in_process
-    from gpify_ros.demo.picture import draw_drive
-    from gpify_ros.model.folder import read_model
+    from gpify_ros.demo import draw_drive, drive_in_process, plan_drive, write_training_photos
+    from gpify_ros.model.store import read_model
     from gpify_ros.training.train import train_model
 
     print("Training on photos of brick, grass and gravel.", flush=True)
@@ -60,9 +58,9 @@ def demo(
         print(f"{len(results):3}  {state:<6}  {step.scene:<13} {verdict(result)}", flush=True)
 
     draw_drive(drive, results, gate, picture)
-    judged = list(zip(drive, results, strict=True))
-    right = [r.accepted and r.label == step.scene for step, r in judged if step.known]
-    unknown = [r.accepted for step, r in judged if not step.known]
+    pairs = list(zip(drive, results, strict=True))
+    right = [r.accepted and r.label == step.scene for step, r in pairs if step.known]
+    unknown = [r.accepted for step, r in pairs if not step.known]
     print(f"\nKnown ground: {sum(right)} of {len(right)} frames accepted with the right label.")
     print(f"Unknown things and a covered lens: {sum(unknown)} of {len(unknown)} frames accepted.")
     opened = [step.known for step, is_open in zip(drive, gate, strict=True) if is_open]

@@ -7,8 +7,15 @@ from typing import Annotated
 import typer
 
 from gpify_ros.cli.options import Device, Json
-from gpify_ros.doctor import installation
-from gpify_ros.doctor.finding import Finding
+from gpify_ros.doctor import (
+    Finding,
+    check_device,
+    check_libraries,
+    check_model,
+    check_python,
+    check_ros,
+    check_topic,
+)
 
 
 def doctor(
@@ -26,16 +33,15 @@ def doctor(
     """Find out why a set-up does not work, and how to fix it."""
 
     def findings() -> Iterator[Finding]:
-        yield installation.check_python()
-        yield (libraries := installation.check_libraries())
-        yield (ros := installation.check_ros())
+        yield check_python()
+        yield (libraries := check_libraries())
+        yield (ros := check_ros())
         if libraries.level == "ok":
-            yield (processor := installation.check_device(device))
+            yield (processor := check_device(device))
             if model_folder:
                 usable = "cpu" if processor.level == "problem" else device
-                yield from installation.check_model(model_folder, usable)
+                yield from check_model(model_folder, usable)
         if topic is not None and ros.level == libraries.level == "ok":
-            from gpify_ros.doctor.topic import check_topic
             from gpify_ros.nodes.sampling import sample_topic
 
             yield from check_topic(sample_topic(topic, seconds, use_sim_time))

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpify_ros.cli.options import Device, Json, Known, ModelFolder, ReportOutput, Unknown
-from gpify_ros.cli.terminal import progress
+from gpify_ros.cli.output import progress
 
 if TYPE_CHECKING:
-    from gpify_ros.evaluation.summary import Comparison
+    from gpify_ros.evaluation.evaluate import Comparison
 
 _HEADINGS = """\
                         AUROC: right  right  known
@@ -29,10 +29,8 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure a model on new photos, beside the paper's baselines."""
-    from gpify_ros.evaluation.evaluate import evaluate_model
-    from gpify_ros.evaluation.wording import verdict_on
-    from gpify_ros.reports import folder as files
-    from gpify_ros.reports.estimate import percent
+    from gpify_ros.evaluation.evaluate import conclusion, evaluate_model
+    from gpify_ros.reports import REPORT, percent, summary_json
 
     with progress() as report:
         summary = evaluate_model(
@@ -46,21 +44,25 @@ def evaluate(
             report=report,
         )
     if as_json:
-        print(files.as_json(summary))
+        print(summary_json(summary))
         return
+    # The last comparison holds all the unknown photos.
+    print(*conclusion(summary.comparisons[-1].at_threshold, summary.max_risk), "", sep="\n")
     photos = f"{summary.known_photos} known photos of {summary.known_scenes} scenes"
-    print(f"Accuracy: {percent(summary.accuracy)} on {photos}.")
-    print("ECE:", ", ".join(f"{name} {value:.1%}" for name, value in summary.ece.items()))
+    print(f"Accuracy: {percent(summary.accuracy)} on {photos}. Brackets hold 95% intervals.")
+    errors = ", ".join(f"{name} {value:.1%}" for name, value in summary.ece.items())
+    print(f"Calibration error (ECE): {errors}.")
+    print(f"Wrote {output / REPORT}, with JSON and CSV beside it.")
+    print("\nHow other scores would rank the same photos, times 100. * is this model's confidence.")
     for comparison in summary.comparisons:
-        print(f"\n== {comparison.name}", _HEADINGS, sep="\n")
-        print(*_table(comparison, summary.model_score), "", sep="\n")
-        print(*verdict_on(comparison.at_threshold, summary.max_risk), sep="\n")
-    print("\nFigures are times 100, with 95% intervals. * is this model's confidence.")
-    print(f"Wrote {output / files.REPORT}, with JSON and CSV beside it.")
+        print(f"\n== {comparison.name}")
+        if comparison is not summary.comparisons[-1]:
+            print(*conclusion(comparison.at_threshold, summary.max_risk)[:3], sep="\n")
+        print(*_HEADINGS.splitlines(), *_table(comparison, summary.model_score), sep="\n")
 
 
 def _table(comparison: "Comparison", own: str) -> Iterator[str]:
-    from gpify_ros.evaluation.wording import scale
+    from gpify_ros.evaluation.evaluate import scale
 
     for score, row in comparison.scores.items():
         *others, (_, excess) = row.metrics.items()

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gpify_ros.cli.options import Bags, Json, LabelFile, Topic
-from gpify_ros.cli.terminal import progress
+from gpify_ros.cli.output import progress
 
 
 def extract(
@@ -24,7 +24,7 @@ def extract(
     as_json: Json = False,
 ) -> None:
     """Turn bags into the folders of photos that train reads."""
-    from gpify_ros.training.extract import extract_photos
+    from gpify_ros.data.extract import extract_photos
 
     with progress() as report:
         done = extract_photos(

@@ -1,10 +1,11 @@
 from gpify_ros.cli.options import Json, ModelFolder
-from gpify_ros.cli.wording import as_json_line, expectations
-from gpify_ros.model.folder import read_model
+from gpify_ros.cli.output import as_json_line, expectations
 
 
 def info(model_folder: ModelFolder, as_json: Json = False) -> None:
     """Check a model's files, and say what it is."""
+    from gpify_ros.model.store import read_model
+
     stored = read_model(model_folder)
     manifest = stored.manifest
     if as_json:

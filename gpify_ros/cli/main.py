@@ -20,7 +20,7 @@ from gpify_ros.cli import (
     reproduce,
     train,
 )
-from gpify_ros.cli.terminal import StandardErrorHandler, escaped_output
+from gpify_ros.cli.output import StandardErrorHandler, escaped_output
 from gpify_ros.errors import InputError
 
 # Typer does not export it, and its home differs between the releases for Python 3.10 and later.

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from gpify_ros.cli.options import Device, Json, ModelFolder
-from gpify_ros.cli.wording import verdict
+from gpify_ros.cli.output import verdict
+from gpify_ros.decision import Result, Status
 from gpify_ros.errors import InputError, printable
-from gpify_ros.model.result import Result, Status
 
 # With fewer photos, setting up for throughput gains nothing.
 _BULK = 16
@@ -22,25 +22,25 @@ def predict(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Judge photos, as the node would judge them as frames."""
+    """Classify photos, as the node would if they were frames."""
+    from gpify_ros.errors import BadImageError
     from gpify_ros.images.photos import read_photo
-    from gpify_ros.images.pixels import BadImageError
 
     photos = [photo for path in paths for photo in _photos_at(path)]
 
     from gpify_ros.model.model import Model
-    from gpify_ros.threads import threaded_map
+    from gpify_ros.parallel import threaded_map
 
     model = Model.load(model_folder, device, bulk=len(photos) >= _BULK)
 
-    def judge(photo: Path) -> tuple[Result, BadImageError | None]:
+    def classify(photo: Path) -> tuple[Result, BadImageError | None]:
         try:
-            return model(read_photo(photo, model.manifest.preprocessing.enough)), None
+            return model(read_photo(photo, model.manifest.preprocessing.min_decode_size)), None
         except BadImageError as error:
             return model.failure(Status.BAD_IMAGE), error
 
     unreadable, threads = 0, model.runtime.workers
-    for photo, (result, error) in zip(photos, threaded_map(judge, photos, threads), strict=True):
+    for photo, (result, error) in zip(photos, threaded_map(classify, photos, threads), strict=True):
         if error:
             unreadable += 1
             print(f"gpify: {error}. Replace or remove it", file=sys.stderr)

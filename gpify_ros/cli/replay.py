@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from gpify_ros.cli.options import Bags, Device, Json, LabelFile, ModelFolder, ReportOutput, Topic
-from gpify_ros.cli.terminal import progress
+from gpify_ros.cli.output import progress
 from gpify_ros.errors import InputError
 
 
@@ -32,9 +32,8 @@ def replay(
     if fail_above_risk is not None and not (labels and 0 <= fail_above_risk < 1):
         raise InputError("--fail-above-risk needs --labels, and a share under 1, such as 0.05")
 
-    from gpify_ros.replay.replay import replay_bags
-    from gpify_ros.replay.wording import describe
-    from gpify_ros.reports import folder
+    from gpify_ros.replay.replay import describe, replay_bags
+    from gpify_ros.reports import REPORT, summary_json
 
     with progress() as report:
         summary = replay_bags(
@@ -49,14 +48,17 @@ def replay(
             report=report,
         )
     if as_json:
-        print(folder.as_json(summary))
+        print(summary_json(summary))
     else:
-        for bag in summary.bags:
-            notes = [f"Note: {note}." for note in bag.notes]
-            print(f"== {bag.bag}, {bag.topic}", *describe(bag), *notes, "", sep="\n")
         if len(summary.bags) > 1:
-            print("== All bags", *describe(summary), "", sep="\n")
-        print(f"Wrote {output / folder.REPORT}, with JSON, CSV and the verdicts' bags beside it.")
+            print(*describe(summary), "", sep="\n")
+        for bag in summary.bags:
+            heading = [f"== {bag.bag}, {bag.topic}"]
+            lines = [*describe(bag), *(f"Note: {note}." for note in bag.notes)]
+            if len(summary.bags) == 1:
+                heading, lines = [], [*lines, f"The frames are from {bag.topic} in {bag.bag}."]
+            print(*heading, *lines, "", sep="\n")
+        print(f"Wrote {output / REPORT}, with JSON, CSV and the verdicts' bags beside it.")
     if summary.failed:
         raise typer.Exit(2)
     if fail_above_risk is not None:

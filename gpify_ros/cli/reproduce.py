@@ -14,8 +14,8 @@ from gpify_ros.cli.options import (
     Seed,
     Size,
 )
-from gpify_ros.cli.terminal import progress
-from gpify_ros.protocol.published import BACKBONES
+from gpify_ros.cli.output import progress
+from gpify_ros.paper.published import BACKBONES
 
 
 def reproduce(
@@ -47,11 +47,10 @@ def reproduce(
 ) -> None:
     """Run the paper's experiments, and print its tables beside the published figures."""
     from gpify_ros.model.bim import Budget
-    from gpify_ros.protocol.reproduce import reproduce_paper
-    from gpify_ros.protocol.split import Sizes
-    from gpify_ros.protocol.tables import tables
-    from gpify_ros.reports import folder
-    from gpify_ros.training.backbones.schedule import Training
+    from gpify_ros.paper.experiment import Sizes
+    from gpify_ros.paper.reproduce import reproduce_paper, tables
+    from gpify_ros.reports import REPORT, summary_json
+    from gpify_ros.training.finetune import TrainingOptions
 
     with progress() as report:
         summary = reproduce_paper(
@@ -59,7 +58,7 @@ def reproduce(
             output,
             backbone or BACKBONES,
             Sizes(known_classes, unknown_classes, flow_photos, test_photos),
-            Training(not finetune, epochs, batch, learning_rate),
+            TrainingOptions(not finetune, epochs, batch, learning_rate),
             size=size,
             budget=Budget(iterations=iterations),
             max_attacks=max_attacks,
@@ -70,7 +69,7 @@ def reproduce(
     if summary is None:
         return
     if as_json:
-        print(folder.as_json(summary))
+        print(summary_json(summary))
         return
     for number, table in enumerate(tables(summary.backbones), 1):
         print(f"Table {number}. {table.title}", table.note, sep="\n")
@@ -79,4 +78,4 @@ def reproduce(
             *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table.rows), "", sep="\n"
         )
     print("In percent. Brackets hold the paper's ImageNet figures, for its own backbones.")
-    print(f"Wrote {output / folder.REPORT}, with JSON and CSV beside it.")
+    print(f"Wrote {output / REPORT}, with JSON and CSV beside it.")

@@ -15,12 +15,10 @@ from gpify_ros.cli.options import (
     Size,
     Unknown,
 )
-from gpify_ros.cli.terminal import progress
-from gpify_ros.cli.wording import as_json_line, expectations
+from gpify_ros.cli.output import as_json_line, expectations, progress
 from gpify_ros.confidence.evidence import Goal, Reference
 from gpify_ros.errors import InputError
-from gpify_ros.images.region import parse_box
-from gpify_ros.model.manifest import DEFAULT_BACKBONE
+from gpify_ros.settings import DEFAULT_BACKBONE
 
 _OWN = "Your own classifier"
 _TRAINS = ("--finetune", "--from-scratch")
@@ -79,7 +77,7 @@ def train(
         str,
         typer.Option(
             metavar="LEFT,TOP,WIDTH,HEIGHT",
-            help="The part of each frame to judge, in shares of the frame or in pixels.",
+            help="The part of each frame to classify, in shares of the frame or in pixels.",
         ),
     ] = "0,0,1,1",
     recordings: Annotated[
@@ -102,6 +100,8 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Turn a folder of photos into a model, and say how far to trust it."""
+    from gpify_ros.images.preprocessing import parse_box
+
     goal, box = Goal(max_risk, unknown_share), parse_box(roi)
     _check_together(
         {
@@ -122,13 +122,12 @@ def train(
     if recipe == "paper":
         reference = reference or Reference.OPTIMISED
 
-    from gpify_ros.training.backbones.schedule import Training
-    from gpify_ros.training.network import Source
-    from gpify_ros.training.train import checkpoint_of, train_model
+    from gpify_ros.training.finetune import TrainingOptions
+    from gpify_ros.training.train import NetworkSource, checkpoint_of, train_model
 
-    asked = Training(from_scratch, epochs, batch, learning_rate)
+    asked = TrainingOptions(from_scratch, epochs, batch, learning_rate)
     training = asked if finetune or from_scratch else None
-    source = Source(
+    source = NetworkSource(
         backbone or DEFAULT_BACKBONE, weights, size, classifier, class_names, training, checkpoint
     )
     with progress() as report:

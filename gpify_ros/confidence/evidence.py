@@ -7,7 +7,6 @@ from statistics import fmean
 
 from gpify_ros.errors import InputError
 
-ACCEPTS_NOTHING = 2.0
 FOLDS = 5
 MIN_PER_CLASS = FOLDS
 
@@ -54,7 +53,7 @@ class Evidence:
     goal: Goal
     photos: int
     unknown_photos: int
-    """Real ones, not stand-ins."""
+    """Real ones, not pseudo-unknowns."""
     accuracy: float
     known_accepted: float
     unknown_accepted: float

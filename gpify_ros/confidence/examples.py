@@ -1,4 +1,4 @@
-"""The labelled features that a scorer is fitted on."""
+"""The labelled features that a scorer is fitted on, and the sample that a model keeps of them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,10 +9,59 @@ import torch
 from torch import Tensor, nn
 
 from gpify_ros.confidence.evidence import MIN_PER_CLASS
-from gpify_ros.confidence.logits import are_probabilities, logits_for_fitting
 from gpify_ros.errors import InputError
 
+# Wide enough for bfloat16, and for probabilities that were written with a few decimals.
+_ROUNDING = 0.02
+# A float32 probability is 0 when its logit trails by this much.
+_UNDERFLOW = 104.0
+# A softmax is saturated when the largest logit leads by this much.
+_SATURATED = 20.0
+
 _ROWS_AT_ONCE = 4096
+
+# As many as the paper fits its flow on.
+PHOTOS = 4000
+
+
+NEVER = -1e4
+"""The bias of a class that has no photos."""
+
+
+def are_probabilities(outputs: Tensor, total: float = 1.0) -> bool:
+    """Whether every row is a distribution. Rows with NaN or infinity do not count.
+
+    A softmax of probabilities is nearly flat, so they must be turned into logits first.
+    """
+    rows = outputs[outputs.sum(-1).abs() < torch.inf] / total
+    summed = (rows.sum(-1) - 1).abs() <= _ROUNDING
+    return bool(len(rows) and summed.all() and (outputs >= 0).logical_or(outputs.isnan()).all())
+
+
+def refuse_percentages(outputs: Tensor) -> None:
+    if are_probabilities(outputs, total=100):
+        raise InputError("the logits are probabilities in percent: divide them by 100")
+
+
+def logits_for_fitting(outputs: Tensor, has_photos: Tensor) -> Tensor:
+    """Finite `(photos, classes)` logits, from logits, probabilities or log-probabilities.
+
+    A class stands in for an unknown thing by losing its own output, so the runner-up matters.
+    Where rounding has left only zeros to choose from, the worst is assumed: a class that can be
+    accepted leads the rest by far.
+    """
+    refuse_percentages(outputs)
+    if are_probabilities(outputs):
+        outputs = outputs.log()
+    elif outputs.min() >= 0 and outputs.max() <= 1:
+        raise InputError(
+            "the logits all lie from 0 to 1, like probabilities, but do not sum to 1: "
+            "give the last layer's outputs, before any sigmoid or softmax"
+        )
+    zeros = outputs.isneginf()
+    ranks = has_photos.logical_not().argsort(stable=True).argsort()
+    least = outputs.masked_fill(zeros, torch.inf).amin(-1, keepdim=True)
+    return outputs.where(~zeros, least - _UNDERFLOW - _SATURATED * ranks)
 
 
 @dataclass(frozen=True)
@@ -104,3 +153,44 @@ def _matrix(name: str, values: Any) -> Tensor:
     if matrix.dim() != 2 or matrix.shape[1] == 0:
         raise InputError(f"{name} have shape {tuple(matrix.shape)}: give one row for each photo")
     return matrix
+
+
+@dataclass(frozen=True)
+class FeatureBank:
+    features: Tensor
+    """The backbone's final feature of each photo."""
+    logits: Tensor
+    """From a head that was not fitted on the photo."""
+    labels: Tensor
+    origin: Tensor
+    """Where a linear head's logits are nearest zero, `-pinv(W) b`. Zero for the cosine head."""
+
+    @staticmethod
+    def sampled(
+        features: Tensor, logits: Tensor, labels: Tensor, seed: int, head: nn.Linear | None = None
+    ) -> "FeatureBank":
+        """All the photos, or else `PHOTOS` of them, with each class taking its turn."""
+        kept = balanced_sample(labels, PHOTOS, seed).nonzero()[:, 0]
+        zero = torch.zeros(features.shape[1]) if head is None else origin(head)
+        return FeatureBank(features[kept], logits[kept], labels[kept], zero)
+
+    @property
+    def right(self) -> Tensor:
+        return self.logits.argmax(-1) == self.labels
+
+
+def balanced_sample(labels: Tensor, count: int, seed: int) -> Tensor:
+    """Marks all the photos, or else about `count`, with each class taking its turn."""
+    order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
+    ranked, by_class = labels[order].sort(stable=True)
+    turn = torch.arange(len(labels)) - torch.searchsorted(ranked, ranked)
+    size = max(count, int((turn < MIN_PER_CLASS).sum()))
+    chosen = order[by_class][turn.argsort(stable=True)[:size]]
+    return torch.zeros(len(labels), dtype=torch.bool).index_fill(0, chosen, True)
+
+
+def origin(head: nn.Linear) -> Tensor:
+    """The origin of the residual score, `-pinv(W) b`."""
+    present = head.bias > NEVER
+    # A softmax head's rows sum to zero but for rounding, which the inverse would magnify.
+    return torch.neg(torch.linalg.pinv(head.weight[present], rtol=1e-3) @ head.bias[present])

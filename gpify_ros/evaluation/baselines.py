@@ -5,17 +5,33 @@ backbone's final feature.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from sklearn.covariance import ledoit_wolf
 from torch import Tensor
 from torch.nn.functional import normalize, softplus
 
-from gpify_ros.confidence.bank import Bank
-from gpify_ros.confidence.whitening import class_means
+from gpify_ros.confidence.density import class_means
+from gpify_ros.confidence.evidence import Goal, Reference
+from gpify_ros.confidence.examples import Examples, FeatureBank
+from gpify_ros.confidence.paper_recipe import fit_flow
+from gpify_ros.confidence.recipe import GPify
+from gpify_ros.confidence.scorer import Scorer, gpify, share_no_likelier
+from gpify_ros.model.model import Model
+from gpify_ros.model.scenes import stored_bank
+from gpify_ros.model.store import StoredModel
+from gpify_ros.parallel import ProgressCallback
 
 NEIGHBOUR = 10
 _TINY = 1e-300
+
+GPIFY_ROWS = {
+    Reference.TRAIN: "GPify paper, train",
+    Reference.STD_1: "GPify paper, std=1",
+    Reference.OPTIMISED: "GPify paper, optimised",
+    None: "GPify default",
+}
 
 
 def entropy(logits: Tensor) -> Tensor:
@@ -37,7 +53,7 @@ def sirc(log_gap: Tensor, second: Tensor, second_on_known: Tensor) -> Tensor:
 class Baselines:
     """Fitted on a model's bank of training features."""
 
-    def __init__(self, bank: Bank) -> None:
+    def __init__(self, bank: FeatureBank) -> None:
         z = bank.features.double()
         self._origin = bank.origin.double()
         centred = z - self._origin
@@ -92,3 +108,58 @@ def _mahalanobis(units: Tensor, labels: Tensor) -> Callable[[Tensor], Tensor]:
     whitening = axes / variances.clamp(min=1e-12).sqrt()
     centres = means[labels.unique()] @ whitening
     return lambda rows: torch.cdist(rows @ whitening, centres).amin(-1).square()
+
+
+class ScoreTable:
+    """Scores final features and logits. A recipe that the model lacks is fitted on its bank."""
+
+    def __init__(
+        self,
+        bank: FeatureBank,
+        own: Scorer | None,
+        *,
+        quick: bool,
+        seed: int,
+        device: torch.device,
+        report: ProgressCallback,
+    ) -> None:
+        """`quick` leaves out the paper's flow where it would have to be fitted."""
+        self._baselines = Baselines(bank)
+        self._paper = own if own and own.reference_sets() else None
+        self.default: GPify | None = None
+        if own is None or self._paper:
+            rows = Examples(bank.features[:, None], bank.labels, bank.logits.shape[1], bank.logits)
+            self.default = GPify.from_examples(rows, Goal(), seed)
+        if self._paper is None and not quick:
+            fitting = partial(report, "Fitting the paper's flow")
+            self._paper = fit_flow(bank.features, bank.logits, bank.right, seed, device, fitting)
+
+    @staticmethod
+    def of(
+        stored: StoredModel, model: Model, *, quick: bool, report: ProgressCallback
+    ) -> "ScoreTable":
+        bank, seed = (
+            stored_bank(stored),
+            stored.manifest.seed,
+        )
+        return ScoreTable(
+            bank, model.scorer, quick=quick, seed=seed, device=model.device, report=report
+        )
+
+    def __call__(self, z: Tensor, logits: Tensor) -> dict[str, Tensor]:
+        rows = self._baselines(z, logits)
+        if self._paper:
+            log_likelihood, exact = (
+                self._paper.logits_and_log_likelihood(z)[1].double(),
+                logits.double(),
+            )
+            sets = self._paper.reference_sets()
+            on_known = sets[Reference.TRAIN].double()
+            rows["SIRC(MSP, NF)"] = sirc(log_doubt(exact), log_likelihood, on_known)
+            rows["NF"] = log_likelihood
+            for reference in Reference:
+                pr = share_no_likelier(sets[reference], log_likelihood)
+                rows[GPIFY_ROWS[reference]] = gpify(exact.softmax(-1), pr).amax(-1)
+        if self.default:
+            rows[GPIFY_ROWS[None]] = self.default(z, logits).confidence
+        return rows

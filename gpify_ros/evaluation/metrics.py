@@ -2,11 +2,18 @@
 
 A higher score always means more confident. Tied scores count as if they were in random order.
 A metric that has no photos on one of its sides is NaN.
+
+Every score is measured on the same resamples, so the differences between scores are paired. A
+share's interval is Jeffreys', because a bootstrap of photos with no errors would claim certainty.
 """
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
+
+from gpify_ros.reports import Estimate
 
 TRUE_POSITIVE_RATE = 0.95
 BINS = 15
@@ -18,6 +25,11 @@ METRICS = {
     "aurc": "AURC",
     "excess_aurc": "Excess AURC",
 }
+
+RESAMPLES = 1000
+_COUNTS_AT_ONCE = 200_000
+
+_DRAWS = 20_000
 
 
 class Kind(IntEnum):
@@ -110,3 +122,83 @@ def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
     """ECE, over bins of equal width."""
     claimed, actual, counts = reliability(confidence, right)
     return float(np.average(np.abs(claimed - actual), weights=counts))
+
+
+def resampled_metrics(
+    rankings: Mapping[str, Ranking],
+    kinds: np.ndarray,
+    classes: np.ndarray | None = None,
+    seed: int = 0,
+    worth: tuple[float, float] = (1.0, 1.0),
+) -> dict[str, dict[str, np.ndarray]]:
+    """`RESAMPLES` values of each metric for each score, by a Poisson bootstrap of the photos.
+
+    With `classes`, which names each photo's, known and unknown classes are drawn first.
+    `worth` is the scenes for each known photo, and for each unknown one.
+    """
+    random = np.random.default_rng(seed)
+    batches = min(RESAMPLES, 1 + RESAMPLES * len(kinds) // _COUNTS_AT_ONCE)
+    drawn = {name: {metric: np.empty(RESAMPLES) for metric in METRICS} for name in rankings}
+    for batch in np.array_split(np.arange(RESAMPLES), batches):
+        expected = np.ones((len(batch), len(kinds)))
+        if classes is not None:
+            for side in filter(np.any, (kinds != Kind.UNKNOWN, kinds == Kind.UNKNOWN)):
+                names, index = np.unique(classes[side], return_inverse=True)
+                chances = np.full(len(names), 1 / len(names))
+                expected[:, side] = random.multinomial(len(names), chances, len(batch))[:, index]
+        counts = random.poisson(expected * np.where(kinds == Kind.UNKNOWN, worth[1], worth[0]))
+        for name, ranking in rankings.items():
+            for metric, values in ranking.metrics(counts).items():
+                drawn[name][metric][batch] = values
+    return drawn
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    unknown_share: float
+    """Of the stream that `coverage` and `risk` are for."""
+    known_accepted: Estimate
+    unknown_accepted: Estimate | None
+    coverage: Estimate
+    risk: Estimate | None
+    """The share of accepted frames that are wrong or unknown. None if nothing is accepted."""
+
+
+def share_of(marks: np.ndarray, worth: float = 1.0) -> Estimate:
+    return _estimate(_shares([marks.sum(), (~marks).sum()], 0, worth)[:, 0])
+
+
+def operating_point(
+    accepted: np.ndarray,
+    kinds: np.ndarray,
+    unknown_share: float,
+    worth: tuple[float, float] = (1.0, 1.0),
+) -> OperatingPoint:
+    """`worth` is the scenes for each known photo, and for each unknown one."""
+    right, wrong, unknown = (accepted[kinds == kind] for kind in Kind)
+    declined = (~right).sum() + (~wrong).sum()
+    kept, mistaken, _ = _shares([right.sum(), wrong.sum(), declined], 0, worth[0]).T
+    share, let_in = 0.0, np.zeros_like(kept)
+    if len(unknown):
+        share, let_in = unknown_share, _shares([unknown.sum(), (~unknown).sum()], 1, worth[1])[:, 0]
+    errors = (1 - share) * mistaken + share * let_in
+    coverage = (1 - share) * kept + errors
+    return OperatingPoint(
+        unknown_share=share,
+        known_accepted=share_of(np.r_[right, wrong], worth[0]),
+        unknown_accepted=_estimate(let_in) if len(unknown) else None,
+        coverage=_estimate(coverage),
+        risk=_estimate(errors / coverage) if coverage[0] else None,
+    )
+
+
+def _shares(counts: list[np.integer], seed: int, worth: float) -> np.ndarray:
+    """The shares as counted, and then draws of what they may really be."""
+    draws = np.random.default_rng(seed).dirichlet(np.multiply(counts, worth) + 0.5, _DRAWS)
+    return np.vstack([counts / np.sum(counts), draws])
+
+
+def _estimate(shares: np.ndarray) -> Estimate:
+    estimate = Estimate.around(shares[0], shares[1:])
+    assert estimate is not None
+    return estimate

@@ -19,7 +19,7 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
-from gpify_ros.images.pixels import BadImageError
+from gpify_ros.errors import BadImageError
 
 _SOI, _EOI = b"\xff\xd8", b"\xff\xd9"
 _DHT, _SOS, _DRI, _APP2 = 0xC4, 0xDA, 0xDD, 0xE2

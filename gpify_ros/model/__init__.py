@@ -1,1 +1,1 @@
-"""Frame in, `Result` out: the backbone, the model folder and the runtimes."""
+"""Frame in, `Result` out: the backbone, the model and its folder."""

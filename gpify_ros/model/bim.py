@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gpify_ros.confidence.cuda import full_float32
+from gpify_ros.confidence.cuda_graph import full_float32
 from gpify_ros.errors import InputError
 
 
@@ -27,7 +27,7 @@ class Budget:
             )
 
 
-class Look(NamedTuple):
+class AttackState(NamedTuple):
     """What an attacker makes of a batch."""
 
     objective: Tensor
@@ -37,7 +37,7 @@ class Look(NamedTuple):
 
 
 def bim(
-    look: Callable[[Tensor, Tensor], Look],
+    look: Callable[[Tensor, Tensor], AttackState],
     pixels: Tensor,
     labels: Tensor,
     budget: Budget,

@@ -1,21 +1,15 @@
 """The description of a model that `manifest.json` holds. See docs/model-folder.md."""
 
-import math
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from gpify_ros.confidence.evidence import Evidence, Reference
-from gpify_ros.images.region import Region
-
-DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
-
-
-class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+from gpify_ros.decision import DecisionRule
+from gpify_ros.images.preprocessing import Frozen, Preprocessing
 
 
-class BackboneSpec(_Frozen):
+class BackboneSpec(Frozen):
     library: Literal["timm", "torchvision"] = "timm"
     name: str
     """A name in that library's registry."""
@@ -24,33 +18,7 @@ class BackboneSpec(_Frozen):
     features: Literal["tokens", "stages", "final"]
 
 
-class CentreCrop(_Frozen):
-    """How a user's own classifier takes its square from the region."""
-
-    scaled: int
-    """The region's shorter side is resized to this, and the square is cut from the middle."""
-    squash: bool = False
-    """Both sides are."""
-    filter: Literal["bilinear", "bicubic"]
-
-
-class Preprocessing(_Frozen):
-    region: Region = Region()
-    crop: CentreCrop | None = None
-    size: int
-    """Without a crop, the whole region is resized to this square."""
-    resize: Literal["antialiased bilinear"] = "antialiased bilinear"
-    mean: tuple[float, float, float]
-    std: tuple[float, float, float]
-
-    @property
-    def enough(self) -> int | None:
-        """A frame with sides this long loses nothing that the resize would keep."""
-        share = min(self.region.width, self.region.height)
-        return None if self.crop else math.ceil(2 * self.size / share)
-
-
-class Schedule(_Frozen):
+class Schedule(Frozen):
     """How a backbone is trained."""
 
     from_scratch: bool
@@ -61,11 +29,11 @@ class Schedule(_Frozen):
     cosine: bool
 
 
-class Manifest(_Frozen):
+class Manifest(Frozen):
     classes: tuple[str, ...] = Field(min_length=2)
     photos_per_class: tuple[int, ...]
     """A class with none is never accepted."""
-    least_contrasts: tuple[float, ...] = ()
+    least_contrasts: tuple[float, ...]
     """For each class. A frame with less is never accepted as that class."""
     backbone: BackboneSpec
     own_head: bool = False
@@ -81,3 +49,9 @@ class Manifest(_Frozen):
     threshold: float = Field(gt=0)
     evidence: Evidence
     libraries: dict[str, str]
+
+    def decision_rule(self) -> DecisionRule:
+        has_photos = [count > 0 for count in self.photos_per_class]
+        return DecisionRule.for_classes(
+            has_photos, self.classes, self.least_contrasts, self.threshold
+        )

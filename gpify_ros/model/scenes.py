@@ -14,9 +14,9 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from gpify_ros.confidence.bank import Bank
-from gpify_ros.dataset import recorded_at
-from gpify_ros.model.folder import StoredModel
+from gpify_ros.confidence.examples import FeatureBank
+from gpify_ros.data.dataset import recorded_at
+from gpify_ros.model.store import StoredModel
 
 SCENE_GAP_SECONDS = 10.0
 # Photos show one scene within these shares of the usual cosine distance inside a class. Files that
@@ -27,18 +27,18 @@ _NUMBER = re.compile(r"\d+")
 _Pairs = Iterator[tuple[int, int]]
 
 
-def stored_bank(stored: StoredModel) -> Bank:
-    return Bank(**safetensors.torch.load(stored.parts["bank"]))
+def stored_bank(stored: StoredModel) -> FeatureBank:
+    return FeatureBank(**safetensors.torch.load(stored.parts["bank"]))
 
 
-def usual_distance(bank: Bank) -> float:
+def usual_distance(bank: FeatureBank) -> float:
     features = normalize(bank.features)
     classes = (features[bank.labels == label] for label in bank.labels.unique())
     within = [1 - own @ own.T for own in classes]
     return float(torch.cat([each[each > _ROUNDING] for each in within] + [torch.zeros(1)]).median())
 
 
-def like_training_photos(features: Tensor, bank: Bank) -> np.ndarray:
+def like_training_photos(features: Tensor, bank: FeatureBank) -> np.ndarray:
     """Marks the final features that show the same scene as a training photo."""
     trained = normalize(bank.features).T
     nearest = torch.cat([(some @ trained).amax(1) for some in normalize(features).split(1024)])
@@ -50,7 +50,7 @@ def scene_numbers(
     roots: Sequence[Path],
     labels: np.ndarray,
     features: Tensor,
-    bank: Bank,
+    bank: FeatureBank,
 ) -> np.ndarray:
     """Photos of one class share a number if their folder, their names or their pixels link them."""
     pairs = [

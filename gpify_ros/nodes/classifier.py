@@ -1,6 +1,5 @@
 """The lifecycle node that turns camera images into `ClassificationConfidence`."""
 
-import gc
 import logging
 import time
 from contextlib import suppress
@@ -14,14 +13,11 @@ from sensor_msgs.msg import Image
 from gpify_ros.errors import InputError
 from gpify_ros.model.model import Model
 from gpify_ros.msg import ClassificationConfidence, ClassNames
-from gpify_ros.nodes.clocks import steady_timer
-from gpify_ros.nodes.declined import DeclinedFrames
-from gpify_ros.nodes.diagnostics import publish_diagnostics
-from gpify_ros.nodes.health import Complaint, Level
-from gpify_ros.nodes.parameters import Parameters
+from gpify_ros.nodes.conversions import LATCHED, VERDICTS, steady_timer, under_verdicts
+from gpify_ros.nodes.diagnostics import Level, Problem, publish_diagnostics
+from gpify_ros.nodes.overlay import DeclinedFrames
 from gpify_ros.nodes.pipeline import Pipeline
-from gpify_ros.nodes.running import run_node
-from gpify_ros.nodes.topics import LATCHED, VERDICTS, under_verdicts
+from gpify_ros.nodes.running import Parameters, run_node
 from gpify_ros.settings import ClassifierSettings
 
 LIVE_SETTINGS = ("threshold", "max_rate")
@@ -66,7 +62,7 @@ class Classifier(LifecycleNode):
             f"{model.threshold:.3f}, {model.runtime.name} on {model.device} "
             f"({model.device_reason})."
         )
-        for _, text in _threshold_complaints(model):
+        for _, text in _threshold_problems(model):
             self.get_logger().warning(f"{text}.")
         return TransitionCallbackReturn.SUCCESS
 
@@ -83,8 +79,6 @@ class Classifier(LifecycleNode):
 
     def on_cleanup(self, state: LifecycleState) -> TransitionCallbackReturn:
         self.release()
-        # A model and its runtime refer to each other, so only a collection frees them.
-        gc.collect()
         torch.cuda.empty_cache()
         return TransitionCallbackReturn.SUCCESS
 
@@ -134,17 +128,17 @@ class Classifier(LifecycleNode):
         if self._pipeline is not None:
             self._pipeline.inference.limit(settings.max_rate)
 
-    def _diagnose(self) -> tuple[list[Complaint], dict[str, object]]:
+    def _diagnose(self) -> tuple[list[Problem], dict[str, object]]:
         if (model := self._model) is None:
             failed = (Level.ERROR, f"Cannot configure: {self._failure}")
             return [failed if self._failure else (Level.WARN, "Not configured")], {}
-        complaints: list[Complaint] = [(Level.WARN, "Not active")]
+        problems: list[Problem] = [(Level.WARN, "Not active")]
         values: dict[str, object] = {}
         if self._pipeline is not None:
-            complaints, values = self._pipeline.health.report(time.monotonic_ns())
+            problems, values = self._pipeline.health.report(time.monotonic_ns())
         if self._declined is not None and self._declined.problem:
-            complaints.append((Level.WARN, self._declined.problem))
-        return complaints + _threshold_complaints(model), values | {
+            problems.append((Level.WARN, self._declined.problem))
+        return problems + _threshold_problems(model), values | {
             "device": f"{model.device} ({model.device_reason})",
             "runtime": model.runtime.name,
             "model": self._settings.current.model,
@@ -165,7 +159,7 @@ def _refuse_invalid_transitions(service: Any) -> None:
     service.callback = guarded
 
 
-def _threshold_complaints(model: Model) -> list[Complaint]:
+def _threshold_problems(model: Model) -> list[Problem]:
     if model.threshold < model.manifest.threshold:
         return [(Level.WARN, "The threshold is under the model's own, so its risk is unknown")]
     if model.threshold > 1:

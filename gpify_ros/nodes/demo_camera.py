@@ -13,14 +13,14 @@ import rclpy
 from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import Image
 
+from gpify_ros.decision import Result
+from gpify_ros.demo import isolate, private_namespace
 from gpify_ros.errors import InputError
-from gpify_ros.model.result import Result
+from gpify_ros.gate.stamps import nanoseconds
 from gpify_ros.msg import ClassificationConfidence, GateState
-from gpify_ros.nodes.frames import image_message
-from gpify_ros.nodes.isolation import isolate, private_namespace
-from gpify_ros.nodes.verdicts import from_message
-from gpify_ros.times import nanoseconds
+from gpify_ros.nodes.conversions import from_message, image_message
 
+_START = "from gpify_ros import entry; entry.{}_node()"
 _FRAME_SECONDS = 0.1
 _RESEND_SECONDS = 1.0
 _GIVE_UP_SECONDS = 180.0
@@ -46,8 +46,8 @@ def drive_nodes(
         processes = []
         for program, settings in programs.items():
             arguments = ("--ros-args", "-r", f"__ns:={namespace}", *settings)
-            command = [sys.executable, "-m", "gpify_ros.nodes", program, *arguments]
-            # In a source folder, -m would find the package there, without its generated messages.
+            command = [sys.executable, "-c", _START.format(program), *arguments]
+            # In a source folder, Python would find the package without its generated messages.
             processes.append(stack.enter_context(subprocess.Popen(command, cwd="/")))
             stack.callback(processes[-1].terminate)
         yield from map(_Camera(node, processes).show, frames)

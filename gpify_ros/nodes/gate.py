@@ -6,31 +6,24 @@ from rclpy.duration import Duration
 from rclpy.node import Node
 from std_msgs.msg import Bool, Header
 
-from gpify_ros.gate.machine import Gate, Reason, State, Verdict
-from gpify_ros.gate.sources import Publishers
+from gpify_ros.decision import DECLINE_CAUSES
+from gpify_ros.gate.stamps import Publishers, nanoseconds
+from gpify_ros.gate.state_machine import WAYS_OUT, Gate, Reason, State
 from gpify_ros.msg import ClassificationConfidence, ClassNames, GateState
-from gpify_ros.nodes.clocks import now, steady_timer, to_stamp
-from gpify_ros.nodes.parameters import Parameters
-from gpify_ros.nodes.running import run_node
-from gpify_ros.nodes.topics import LATCHED, VERDICTS, under_verdicts, with_sequence
+from gpify_ros.nodes.conversions import (
+    LATCHED,
+    VERDICTS,
+    now,
+    steady_timer,
+    to_stamp,
+    under_verdicts,
+    with_sequence,
+)
+from gpify_ros.nodes.running import Parameters, run_node
 from gpify_ros.settings import GateSettings
-from gpify_ros.status import DECLINE_CAUSES
-from gpify_ros.times import nanoseconds
 
 # The gate must see every declined frame, so it queues what the classifier's depth of 1 sends.
 _QUEUE = 100
-_WAYS_OUT = {
-    Reason.OLD_STAMP: "sync the camera's clock, or raise timeout to what `gpify bench` suggests",
-    Reason.REPEATED_STAMP: "the camera seems frozen",
-    Reason.ZERO_STAMP: "have the camera stamp its frames, or set use_receipt_time",
-    Reason.FUTURE_STAMP: "sync the camera's clock, or check use_sim_time",
-    Reason.CLOCK_STALLED: "use_sim_time is set, and /clock stands still",
-    Reason.CONFLICT: "give each camera or crop its own topic, classifier, gate and namespace",
-    Reason.REPEATED_IMAGE: "the camera repeats its pictures, so it seems frozen. For a simulator "
-    "or a test publisher, set allow_repeated_images to true",
-    Reason.LABEL_NOT_ALLOWED: "the frame shows a class that is not in allowed_labels",
-    Reason.SILENCE: "check the camera and the classifier, or raise timeout",
-}
 
 
 class GateNode(Node):
@@ -72,12 +65,12 @@ class GateNode(Node):
         self._publish(self._gate.tick(moment), moment.ros)
 
     def _receive(self, message: ClassificationConfidence, sequence: int | None) -> None:
-        verdict = Verdict.of(message, nanoseconds(message.header.stamp))
         self._two_cameras |= self._frame_id not in ("", message.header.frame_id)
         self._frame_id, moment = message.header.frame_id, now(self)
         if sequence is not None:  # Two cameras of one make have the same frame_id.
             self._two_cameras |= self._classifiers.rivals(moment.steady, self._listed(), sequence)
-        self._publish(self._gate.receive(verdict, moment), moment.ros)
+        state = self._gate.receive_result(message, nanoseconds(message.header.stamp), moment)
+        self._publish(state, moment.ros)
 
     def _listed(self) -> int:
         return int(self.count_publishers(self.resolve_topic_name(VERDICTS)))
@@ -101,8 +94,8 @@ class GateNode(Node):
             self._explained.clear()
         elif (status := state.declined_as) is not None and status in DECLINE_CAUSES:
             self._explain(f"{state.reason.name} as {status.name}: {DECLINE_CAUSES[status]}")
-        elif state.reason in _WAYS_OUT:
-            self._explain(f"{state.reason.name}: {_WAYS_OUT[state.reason]}")
+        elif state.reason in WAYS_OUT:
+            self._explain(f"{state.reason.name}: {WAYS_OUT[state.reason]}")
 
     def _explain(self, cause: str) -> None:
         """Once for each cause, until the gate opens again."""

@@ -14,13 +14,11 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import CompressedImage
 
-from gpify_ros.errors import InputError
-from gpify_ros.gate.machine import Now
-from gpify_ros.images.messages import decode_message, refuse_named_depth
-from gpify_ros.images.pixels import BadImageError
-from gpify_ros.nodes.camera import IMAGE_TYPES, matching_reliability, published_images
-from gpify_ros.nodes.clocks import now
-from gpify_ros.times import nanoseconds
+from gpify_ros.errors import BadImageError, InputError
+from gpify_ros.gate.stamps import nanoseconds
+from gpify_ros.gate.state_machine import Now
+from gpify_ros.images.decode import decode_message
+from gpify_ros.nodes.conversions import IMAGE_TYPES, matching_reliability, now, published_images
 
 _DISCOVERY_SECONDS = 4.0
 _SETTLING_SECONDS = 0.5
@@ -88,8 +86,7 @@ def _listen(node: Node, sample: Sample) -> Sample:
 def _describe(image: Any, sample: Sample) -> None:
     sample.frame_bytes = len(image.data)
     try:
-        refuse_named_depth(image, sample.topic)
-        height, width, _ = decode_message(image).shape
+        height, width, _ = decode_message(image, topic=sample.topic).shape
     except BadImageError as error:
         sample.bad_image = str(error)
         return

@@ -1,28 +1,72 @@
-"""Plays one bag through the model and the gate."""
+"""Plays one bag through the model and the gate, on the bag's own clock."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from gpify_ros.bags.bag import Bag
-from gpify_ros.gate.machine import State, Verdict
-from gpify_ros.gate.sources import Headers
-from gpify_ros.gate.stamps import stamp_fault
-from gpify_ros.model.attempt import Attempt, attempt
-from gpify_ros.model.model import Model
-from gpify_ros.progress import Report, tracked
-from gpify_ros.replay.gating import ReplayedGate
+from gpify_ros.data.bags import Bag, Frame
+from gpify_ros.decision import Result
+from gpify_ros.gate.stamps import SECOND, Headers, stamp_fault
+from gpify_ros.gate.state_machine import Gate, Now, State
+from gpify_ros.model.model import FrameOutcome, Model
+from gpify_ros.parallel import ProgressCallback, threaded_map, tracked
 from gpify_ros.replay.result_bag import ResultBag
-from gpify_ros.replay.schedule import Turn, schedule
-from gpify_ros.replay.trace import Trace
-from gpify_ros.reports.tables import WriteRow
+from gpify_ros.replay.scoring import Trace
+from gpify_ros.reports import WriteRow
 from gpify_ros.settings import ClassifierSettings, GateSettings
-from gpify_ros.threads import threaded_map
-from gpify_ros.times import SECOND
+
+# A recorder's clock can jump by years, so a long silence has heartbeats only at its ends.
+_QUIET_BEATS = 600
 
 _RESULT_FIELDS = ("label", "confidence", "softmax_probability", "in_distribution_probability")
 COLUMNS = ("bag", "time", "received_ns", "stamp_ns", "truth", "status", *_RESULT_FIELDS, "gate")
 _STAMPS_CHECKED = 100
+
+
+class ScheduledFrame(NamedTuple):
+    frame: Frame
+    published: int | None
+    """When its verdict goes out. None if a newer frame pushed it out."""
+
+
+def schedule(frames: Iterable[Frame], latency: float, max_rate: float) -> Iterator[ScheduledFrame]:
+    """As the node does, it takes the newest frame whenever it is free."""
+    delay = round(latency * SECOND)
+    busy = max(delay, round(SECOND / max_rate) if max_rate else 0)
+    pending, free = iter(frames), 0
+    waiting = next(pending, None)
+    while waiting is not None:
+        start, following = max(waiting.received, free), next(pending, None)
+        if following is not None and following.received < start:
+            yield ScheduledFrame(waiting, None)
+        else:
+            yield ScheduledFrame(waiting, start + delay)
+            free = start + busy
+        waiting = following
+
+
+class ReplayedGate:
+    def __init__(
+        self, settings: GateSettings, start: int, publish: Callable[[int, State], None]
+    ) -> None:
+        self._gate, self._publish = Gate(settings), publish
+        self._period = round(settings.heartbeat_period * SECOND)
+        self._next_beat = start
+
+    def receive(self, time: int, result: Result, stamp: int) -> State:
+        state = self._gate.receive_result(result, stamp, Now(time, time))
+        self._publish(time, state)
+        return state
+
+    def wait_until(self, time: int) -> None:
+        quiet = 0
+        while self._next_beat < time:
+            state = self._gate.tick(Now(self._next_beat, self._next_beat))
+            self._publish(self._next_beat, state)
+            quiet += not state.open
+            skipped = (time - self._next_beat) // self._period - 2 if quiet > _QUIET_BEATS else 0
+            self._next_beat += max(1, skipped) * self._period
 
 
 @dataclass(frozen=True)
@@ -32,7 +76,7 @@ class Player:
     gate: GateSettings
     latency: float
     write_row: WriteRow
-    report: Report
+    report: ProgressCallback
 
     def play(self, bag: Bag, topic: str, trace: Trace, results: ResultBag) -> list[str]:
         """Fill in the trace, the results and the table, and return any notes on the stamps."""
@@ -45,23 +89,23 @@ class Player:
 
         gate = ReplayedGate(self.gate, bag.start, publish)
         turns = schedule(bag.frames(topic), self.latency, self.classifier.max_rate)
-        pending = threaded_map(self._judge, _with_conflicts(turns), self.model.runtime.workers)
+        pending = threaded_map(self._classify, _with_conflicts(turns), self.model.runtime.workers)
         total, stage = bag.topics[topic].count, f"Replaying {bag.name}"
-        for (frame, published), judged in tracked(pending, total, stage, self.report):
+        for (frame, published), outcome in tracked(pending, total, stage, self.report):
             time = (frame.received - bag.start) / SECOND
             row = [str(bag.path), time, frame.received, frame.stamp, trace.labels.at(time)]
-            if published is None or judged is None:
+            if published is None or outcome is None:
                 trace.dropped += 1
                 self.write_row([*row, "dropped", *[None] * (len(_RESULT_FIELDS) + 1)])
                 continue
             gate.wait_until(published)
-            result, frame_id = judged.result, frame.frame_id
-            trace.frame(time, judged)
+            result, frame_id = outcome.result, frame.frame_id
+            trace.frame(time, outcome)
             results.verdict(published, result, frame.stamp, frame_id)
-            state = gate.receive(published, Verdict.of(result, frame.stamp))
+            state = gate.receive(published, result, frame.stamp)
             values = [getattr(result, name) for name in _RESULT_FIELDS]
             self.write_row([*row, result.status.name.lower(), *values, state.reason.name.lower()])
-            if judged.rgb is not None:
+            if outcome.rgb is not None:
                 stamps.append((frame.stamp, frame.received))
         gate.wait_until(bag.end)
         trace.finish()
@@ -70,14 +114,16 @@ class Player:
         fault = stamp_fault([s for s, _ in stamps], [time for _, time in stamps], self.gate)
         return [". ".join(fault)] if fault else []
 
-    def _judge(self, noted: tuple[Turn, str]) -> tuple[Turn, Attempt | None]:
+    def _classify(
+        self, noted: tuple[ScheduledFrame, str]
+    ) -> tuple[ScheduledFrame, FrameOutcome | None]:
         turn, conflict = noted
         if turn.published is None:
             return turn, None
-        return turn, attempt(self.model, turn.frame.picture, conflict)
+        return turn, self.model.predict_message(turn.frame.message, turn.frame.topic.name, conflict)
 
 
-def _with_conflicts(turns: Iterable[Turn]) -> Iterator[tuple[Turn, str]]:
+def _with_conflicts(turns: Iterable[ScheduledFrame]) -> Iterator[tuple[ScheduledFrame, str]]:
     headers = Headers()
     for turn in turns:
         frame = turn.frame

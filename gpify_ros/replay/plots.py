@@ -7,11 +7,10 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex, to_rgba
 from matplotlib.figure import Figure
 
-from gpify_ros.gate.machine import Reason
-from gpify_ros.model.result import Status
-from gpify_ros.replay.scoring import Scores
-from gpify_ros.replay.trace import Trace
-from gpify_ros.reports.pages import BLUE, GREEN, ORANGE, PINK, RED
+from gpify_ros.decision import Status
+from gpify_ros.gate.state_machine import Reason
+from gpify_ros.replay.scoring import Scores, Trace
+from gpify_ros.reports import BLUE, GREEN, ORANGE, PINK, RED
 
 COLUMNS = 1400
 UNKNOWN_COLOUR = "#222222"

@@ -1,33 +1,189 @@
 """Replays bags, and writes the results, the tables and the report."""
 
 import logging
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from gpify_ros.bags.bag import Bag
-from gpify_ros.bags.cameras import choose_camera
-from gpify_ros.bags.each import check_apart, for_each_bag
-from gpify_ros.bags.finding import RESULTS_SUFFIX, Recording, find_recordings, safe_name
-from gpify_ros.bags.label_file import read_label_file
-from gpify_ros.bags.labels import labels_for, share_out, with_classes
-from gpify_ros.model.folder import read_model
+from gpify_ros.data.bags import (
+    RESULTS_SUFFIX,
+    Bag,
+    Recording,
+    check_apart,
+    choose_camera,
+    find_recordings,
+    for_each_bag,
+    safe_name,
+)
+from gpify_ros.data.labels import labels_for, read_label_file, share_out, with_classes
+from gpify_ros.decision import Status
+from gpify_ros.gate.stamps import SECOND
+from gpify_ros.gate.state_machine import WAYS_OUT, Reason
 from gpify_ros.model.model import Model
-from gpify_ros.parameter_files import read_settings
-from gpify_ros.progress import Report
-from gpify_ros.replay import plots, wording
+from gpify_ros.model.store import read_model
+from gpify_ros.parallel import ProgressCallback
+from gpify_ros.replay import plots
 from gpify_ros.replay.player import COLUMNS, Player
 from gpify_ros.replay.result_bag import result_bag
-from gpify_ros.replay.summary import BagSummary, Summary, figures
-from gpify_ros.replay.trace import Trace
-from gpify_ros.reports.folder import ReportFolder
-from gpify_ros.reports.pages import render
-from gpify_ros.reports.tables import csv_rows
-from gpify_ros.times import SECOND
+from gpify_ros.replay.scoring import Scores, Trace, score
+from gpify_ros.reports import ReportFolder, csv_rows, percent, render
+from gpify_ros.settings import GateSettings, read_settings
 
 _log = logging.getLogger(__name__)
 FRAMES = "frames.csv"
 # For the pictures of stops, over all the bags.
 PICTURE_BYTES = 6_000_000
+
+
+@dataclass(frozen=True)
+class Figures:
+    frames: int
+    dropped: int
+    accepted: int
+    ambiguous: int
+    unfamiliar: int
+    bad_images: int
+    inference_errors: int
+    other_declines: dict[str, int]
+    """Frames with any other status, by its name."""
+    seconds: float
+    stops: int
+    gate_seconds: dict[str, float]
+    """How long the gate was open, and locked for each reason."""
+    labels: Scores | None
+
+
+@dataclass(frozen=True)
+class _Source:
+    bag: str
+    topic: str
+    results: str
+    """The folder of the bag of verdicts."""
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class BagSummary(Figures, _Source):
+    pass
+
+
+@dataclass(frozen=True)
+class _Run:
+    format: str
+    model_id: str
+    threshold: float
+    latency: float
+    max_rate: float
+    gate: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Summary(Figures, _Run):
+    """Its figures are over all the bags that could be replayed."""
+
+    bags: list[BagSummary]
+    failed: dict[str, str]
+
+
+def figures(traces: Sequence[Trace], model: Model, gate: GateSettings) -> Figures:
+    def count(status: Status) -> int:
+        return sum(int((trace.frames["status"] == status).sum()) for trace in traces)
+
+    seconds: Counter[str] = Counter()
+    for start, end, change in (stretch for trace in traces for stretch in trace.stretches()):
+        seconds[change.reason.name.lower()] += end - start  # type: ignore[assignment]
+    allowed = set(filter(gate.allows, model.classes))
+    labelled = any(trace.labels.spans for trace in traces)
+    return Figures(
+        frames=sum(len(trace.frames) + trace.dropped for trace in traces),
+        dropped=sum(trace.dropped for trace in traces),
+        accepted=count(Status.ACCEPTED),
+        ambiguous=count(Status.AMBIGUOUS),
+        unfamiliar=count(Status.UNFAMILIAR),
+        bad_images=count(Status.BAD_IMAGE),
+        inference_errors=count(Status.INFERENCE_ERROR),
+        other_declines={
+            each.name.lower(): count(each)
+            for each in Status
+            if each >= Status.BLANK and count(each)
+        },
+        seconds=sum(trace.length for trace in traces),
+        stops=sum(len(trace.stops) for trace in traces),
+        gate_seconds={name: round(value, 3) for name, value in seconds.most_common() if value},
+        labels=score(traces, model.classes, allowed) if labelled else None,
+    )
+
+
+def describe(figures: Figures) -> Iterator[str]:
+    """Three lines on the frames, the mistakes and the gate. Then what to do, and the details."""
+    scores, locked = figures.labels, dict(figures.gate_seconds)
+    opened = locked.pop("open", 0)
+    yield f"Accepted: {figures.accepted} of {figures.frames} frames."
+    if scores is None:
+        yield "Wrong accepts: unknown, because the frames have no labels."
+    elif scores.risk is None:
+        yield "Wrong accepts: unknown, because no labelled frame was accepted."
+    else:
+        share = percent(scores.risk)
+        yield f"Wrong accepts: {scores.wrong_accepts}, which is {share} of labelled accepts."
+    yield f"Gate: open for {opened:.1f} of {figures.seconds:.1f} s. Stops: {figures.stops}."
+    yield f"Next: {_next_step(figures, locked)}."
+    others = {
+        "ambiguous": figures.ambiguous,
+        "unfamiliar": figures.unfamiliar,
+        **figures.other_declines,
+        "bad images": figures.bad_images,
+        "inference errors": figures.inference_errors,
+        "dropped": figures.dropped,
+    }
+    if counts := [f"{name} {count}" for name, count in others.items() if count]:
+        yield f"The other frames: {', '.join(counts).replace('_', ' ')}."
+    if reasons := [f"{name} {time:.1f} s" for name, time in locked.items()]:
+        yield f"Why the gate was locked: {', '.join(reasons).replace('_', ' ')}."
+    if scores:
+        yield from _against_labels(scores)
+
+
+def _next_step(figures: Figures, locked: dict[str, float]) -> str:
+    scores, longest = (
+        figures.labels,
+        Reason[max(locked, key=locked.__getitem__, default="open").upper()],
+    )
+    if scores and scores.wrong_accepts:
+        return "look at the report's worst accepted frames, and train with photos like them"
+    if (
+        longest in WAYS_OUT
+        and longest != Reason.LABEL_NOT_ALLOWED
+        and "open" not in figures.gate_seconds
+    ):
+        return f"the gate never opened, mostly because of {longest.name}: {WAYS_OUT[longest]}"
+    if scores is None:
+        return "give --labels to find out whether the accepted frames are right"
+    if scores.needless_stops or scores.risk is None:
+        return "look at the report's stops, and add frames like them with `gpify extract`"
+    return "replay bags from other days and places, then run `gpify calibrate` on site"
+
+
+def _against_labels(scores: Scores) -> Iterator[str]:
+    yield f"Labelled frames: {scores.labelled_frames}."
+    yield f"The gate was open on a wrong label for {scores.wrongly_open_seconds:.1f} s."
+    if scores.open_share is not None:
+        yield f"It was open for {scores.open_share:.0%} of the time that showed an allowed class."
+        per_hour = f"{scores.needless_stops_per_hour:.0f} an hour"
+        yield f"Needless stops: {scores.needless_stops}, which is {per_hour}."
+    if (lock := scores.time_to_lock).ranges:
+        stopped_for = lock.ranges - lock.never_locked
+        yield f"It was locked for {stopped_for} of the {lock.ranges} unknown or forbidden things."
+        if lock.worst_seconds is not None:
+            usual, worst = f"{lock.median_seconds:.2f} s", f"{lock.worst_seconds:.2f} s"
+            yield f"If it was open, it usually locked in {usual}, and at worst in {worst}."
+
+
+def clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds, 2), 60)
+    return f"{minutes:.0f}:{rest:05.2f}"
 
 
 def replay_bags(
@@ -40,7 +196,7 @@ def replay_bags(
     settings: Path | None = None,
     latency: float = 0.0,
     device: str = "auto",
-    report: Report = lambda stage, share: None,
+    report: ProgressCallback = lambda stage, share: None,
 ) -> Summary:
     stored, recordings = read_model(model_folder), find_recordings(bags)
     classifier, gate = read_settings(settings)
@@ -80,8 +236,14 @@ def replay_bags(
             bags=[each for each, _ in played],
             failed=failed,
         )
-        shown = {"played": played, "classes": classes, "plots": plots, "wording": wording}
-        folder.write(staged, summary, render(__package__, summary=summary, **shown))
+        shown = {
+            "played": played,
+            "classes": classes,
+            "plots": plots,
+            "describe": describe,
+            "clock": clock,
+        }
+        folder.write(staged, summary, render("replay", summary=summary, **shown))
     return summary
 
 

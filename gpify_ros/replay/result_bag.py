@@ -10,9 +10,9 @@ import numpy as np
 from rosbags.rosbag2 import StoragePlugin, Writer
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
-from gpify_ros.gate.machine import Reason, State
-from gpify_ros.model.result import Result, Status
-from gpify_ros.times import stamp_fields
+from gpify_ros.decision import Result, Status
+from gpify_ros.gate.stamps import stamp_fields
+from gpify_ros.gate.state_machine import Reason, State
 
 VERDICT, STATE = "gpify_ros/msg/ClassificationConfidence", "gpify_ros/msg/GateState"
 # Under /replay, so that playing the bag cannot unlock a robot.

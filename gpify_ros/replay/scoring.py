@@ -1,23 +1,120 @@
-"""How the node and the gate did against a user's labels. See docs/bags.md."""
+"""What is kept of a replay, and how it compares with the user's labels. See docs/bags.md."""
 
+from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import beta
 
-from gpify_ros.bags.labels import Span
-from gpify_ros.gate.machine import Reason
-from gpify_ros.model.result import VETOES, Status
-from gpify_ros.replay.trace import Trace
-from gpify_ros.reports.estimate import TAILS, Estimate
-from gpify_ros.status import is_reserved
+from gpify_ros.data.labels import Labels, Span
+from gpify_ros.decision import Status, highest_accepting_threshold, is_reserved
+from gpify_ros.gate.state_machine import Reason, State
+from gpify_ros.model.model import FrameOutcome
+from gpify_ros.reports import TAILS, Estimate, thumbnail
+
+THUMBNAIL = 160
+WORST = 12
+# Of the wrong accepts within this many seconds, the report shows one.
+MOMENT_SECONDS = 2
+FRAME = np.dtype(
+    [
+        (name, float)
+        for name in ("time", "status", "class_id", "softmax", "pr", "confidence", "span")
+    ]
+)
 
 # Frames of one labelled range, within this many seconds, count as one observation.
 BLOCK_SECONDS = 10
 THRESHOLDS = 21
+
+
+class Change(NamedTuple):
+    time: float
+    reason: Reason
+    label: str
+
+
+@dataclass(frozen=True)
+class Moment:
+    time: float
+    what: str
+    """Why the gate locked, or the status of a wrong accept."""
+    label: str
+    confidence: float
+    truth: str | None
+    picture: str
+
+
+class Trace:
+    """Times are in seconds from the bag's first message."""
+
+    def __init__(self, labels: Labels, length: float, picture_bytes: int) -> None:
+        self.labels, self.length = labels, length
+        self.changes = [Change(0, Reason.STARTING, "")]
+        self.stops: list[Moment] = []
+        self.dropped = 0
+        self.first_failure = ""
+        self._worst: dict[int, Moment] = {}
+        self._frames = array("d")
+        self._picture_bytes = picture_bytes
+        self._newest: np.ndarray | None = None
+
+    @property
+    def frames(self) -> np.ndarray:
+        """A record of `FRAME` for each classified frame."""
+        return np.frombuffer(self._frames, FRAME)
+
+    @property
+    def worst(self) -> list[Moment]:
+        return sorted(self._worst.values(), key=lambda moment: -moment.confidence)
+
+    def frame(self, time: float, outcome: FrameOutcome) -> None:
+        result, self._newest = outcome.result, outcome.rgb
+        self.first_failure = self.first_failure or outcome.cause
+        scores = result.softmax_probability, result.in_distribution_probability, result.confidence
+        self._frames.extend(
+            (time, result.status, result.class_id, *scores, self.labels.index_at(time))
+        )
+        truth, key = self.labels.at(time), int(time // MOMENT_SECONDS)
+        if not result.accepted or truth in (None, result.label) or outcome.rgb is None:
+            return
+        rivals = self.worst[WORST - 1 :] if key not in self._worst else [self._worst[key]]
+        if all(result.confidence > rival.confidence for rival in rivals):
+            picture = thumbnail(outcome.rgb, THUMBNAIL)
+            self._worst[key] = Moment(
+                time, "accepted", result.label, result.confidence, truth, picture
+            )
+            kept = self.worst[:WORST]
+            self._worst = {k: m for k, m in self._worst.items() if m in kept}
+
+    def state(self, time: float, state: State) -> None:
+        before, verdict = self.changes[-1], state.verdict
+        if state.reason == before.reason:
+            return
+        self.changes.append(Change(time, state.reason, verdict.label))
+        if before.reason == Reason.OPEN:
+            picture = ""
+            if self._newest is not None and self._picture_bytes > 0:
+                picture = thumbnail(self._newest, THUMBNAIL)
+                self._picture_bytes -= len(picture)
+            what, truth = state.reason.name.lower(), self.labels.at(time)
+            if status := state.declined_as:
+                what += f": {status.name.lower()}"
+            self.stops.append(Moment(time, what, verdict.label, verdict.confidence, truth, picture))
+
+    def finish(self) -> None:
+        self._newest = None
+
+    def stretches(self) -> list[tuple[float, float, Change]]:
+        """The start and the end of each state of the gate."""
+        ends = [change.time for change in self.changes[1:]] + [
+            max(self.length, self.changes[-1].time)
+        ]
+        return [(change.time, end, change) for change, end in zip(self.changes, ends, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -84,7 +181,7 @@ def score(traces: Sequence[Trace], classes: Sequence[str], allowed: set[str]) ->
     good_open = sum(end - start for _, opened in good for start, end, _ in opened)
     needless = sum(stop.truth in allowed for trace in traces for stop in trace.stops)
     thresholds = np.linspace(1 / len(classes), 1, THRESHOLDS)[1:-1]
-    confidence = frames["confidence"] * ~np.isin(frames["status"], VETOES)
+    confidence = highest_accepting_threshold(frames["confidence"], frames["status"])
     return Scores(
         labelled_frames=len(frames),
         wrong_accepts=int((wrong & accepted).sum()),

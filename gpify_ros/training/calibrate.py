@@ -10,17 +10,15 @@ import numpy as np
 import torch
 
 from gpify_ros.confidence.evidence import Evidence
-from gpify_ros.confidence.guarantee import guarantee_threshold
-from gpify_ros.confidence.threshold import lowest_threshold
-from gpify_ros.dataset import UNKNOWN, Dataset, scan_known, scan_unknown, with_own_unknowns
+from gpify_ros.confidence.threshold import guarantee_threshold, lowest_threshold
+from gpify_ros.data.dataset import UNKNOWN, Dataset, scan_known, scan_unknown, with_own_unknowns
+from gpify_ros.decision import Result, highest_accepting_threshold
 from gpify_ros.errors import InputError, listed
-from gpify_ros.model.examining import examine_photos
-from gpify_ros.model.folder import StoredModel, check_destination, read_model, write_model
 from gpify_ros.model.manifest import Manifest
-from gpify_ros.model.model import Model
-from gpify_ros.model.result import VETOES, Result
+from gpify_ros.model.model import Model, predict_photos
 from gpify_ros.model.scenes import like_training_photos, one_of_each, scene_numbers, stored_bank
-from gpify_ros.progress import Report
+from gpify_ros.model.store import StoredModel, check_destination, read_model, write_model
+from gpify_ros.parallel import ProgressCallback
 
 _log = logging.getLogger(__name__)
 LEVEL = 0.9
@@ -42,7 +40,8 @@ class _Scenes:
 
     @property
     def confidences(self) -> np.ndarray:
-        return np.array([r.confidence * (r.status not in VETOES) for r in self.results], "f")
+        confidence = np.array([result.confidence for result in self.results], np.float32)
+        return highest_accepting_threshold(confidence, np.array([r.status for r in self.results]))
 
 
 def calibrate_model(
@@ -54,7 +53,7 @@ def calibrate_model(
     max_risk: float | None = None,
     unknown_share: float | None = None,
     device: str = "auto",
-    report: Report = lambda stage, share: None,
+    report: ProgressCallback = lambda stage, share: None,
 ) -> tuple[str, Manifest]:
     """Return the new model's id and manifest. A setting that is None stays the model's own."""
     stored, unknown = read_model(folder), with_own_unknowns(known, unknown)
@@ -104,7 +103,7 @@ def _new_scenes(
     unknown: Dataset,
     roots: list[Path],
     device: str,
-    report: Report,
+    report: ProgressCallback,
 ) -> _Scenes:
     paths = known.paths + unknown.paths
     labels = np.array(known.labels + unknown.labels)
@@ -112,7 +111,7 @@ def _new_scenes(
     if same_bytes.any():
         raise _trained_on(paths[same_bytes.argmax()])
     model, bank = Model(stored, device, fast=True, bulk=True), stored_bank(stored)
-    batches = list(examine_photos(model, paths, report))
+    batches = list(predict_photos(model, paths, report))
     results = [result for batch, _ in batches for result in batch]
     features = torch.cat([rows[:, -bank.features.shape[1] :] for _, rows in batches])
 

@@ -7,19 +7,21 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from gpify_ros.confidence.grain import Grain
-from gpify_ros.confidence.scorer import GPify
-from gpify_ros.dataset import Dataset
+from gpify_ros.confidence.scorer import MixtureScorer
+from gpify_ros.data.dataset import Dataset
+from gpify_ros.images.preprocessing import network_input, resize_square
 from gpify_ros.model.backbone import Backbone
-from gpify_ros.model.bim import Budget, Look, bim
-from gpify_ros.model.framing import network_input, squared
-from gpify_ros.threads import READERS, threaded_map
+from gpify_ros.model.bim import AttackState, Budget, bim
+from gpify_ros.parallel import READERS, threaded_map
 
 PHOTOS = 192
 # An attack's pattern hardly depends on the photo, so a few are laid over many photos.
 VICTIMS, STEPS, CARRIERS = 4, 4, 64
 
 
-def fit_grain(backbone: Backbone, scorer: GPify, dataset: Dataset, seed: int) -> Grain | None:
+def fit_grain(
+    backbone: Backbone, scorer: MixtureScorer, dataset: Dataset, seed: int
+) -> Grain | None:
     """None for a network that gives an attacker no gradient."""
     order = np.random.default_rng(seed).permutation(len(dataset.paths))
     chosen = np.resize(order, PHOTOS).tolist()
@@ -39,14 +41,16 @@ def fit_grain(backbone: Backbone, scorer: GPify, dataset: Dataset, seed: int) ->
     return Grain.fit(honest.flatten(0, 1), halves, attacked, scorer.pr_slope.item())
 
 
-def _patterns(backbone: Backbone, scorer: GPify, pixels: Tensor, labels: Tensor) -> list[Tensor]:
+def _patterns(
+    backbone: Backbone, scorer: MixtureScorer, pixels: Tensor, labels: Tensor
+) -> list[Tensor]:
     """What each of BIM's first steps has added."""
 
-    def look(shown: Tensor, truth: Tensor) -> Look:
+    def look(shown: Tensor, truth: Tensor) -> AttackState:
         logits, _ = scorer.logits_and_log_likelihood(backbone(shown))
         moved = (shown.detach() - pixels).abs().amax((1, 2, 3))
         steps = {str(step): moved >= step for step in range(1, STEPS + 1)}
-        return Look(cross_entropy(logits, truth, reduction="none"), steps)
+        return AttackState(cross_entropy(logits, truth, reduction="none"), steps)
 
     snapshots = bim(look, pixels, labels, Budget(1, STEPS, STEPS))
     return [(images.short() - pixels[which]) for _, which, images in snapshots]
@@ -73,7 +77,7 @@ def through_a_camera(rgb: np.ndarray, random: np.random.Generator) -> np.ndarray
             ".jpg", frame, [cv2.IMWRITE_JPEG_QUALITY, int(random.uniform(60, 98))]
         )
         frame = np.asarray(cv2.imdecode(packed[1], cv2.IMREAD_COLOR))
-    return squared(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB), len(rgb))
+    return resize_square(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB), len(rgb))
 
 
 def _levels(values: np.ndarray) -> np.ndarray:

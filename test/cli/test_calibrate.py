@@ -10,9 +10,9 @@ from programs import contents, gpify
 from skimage import data
 
 from gpify_ros import InputError
-from gpify_ros.dataset import photo_name, scan_known
-from gpify_ros.demo.ground import BORDER, GROUND
-from gpify_ros.model.folder import read_model, write_model
+from gpify_ros.data.dataset import photo_name, scan_known
+from gpify_ros.demo import BORDER, GROUND
+from gpify_ros.model.store import read_model, write_model
 from gpify_ros.training.calibrate import calibrate_model
 
 STRANGERS = ("astronaut", "camera", "cat", "clock", "coffee", "coins", "page", "rocket", "text")

@@ -78,7 +78,7 @@ def test_bench_reports_both_contenders(ground_folder):
 
 
 def test_a_python_without_the_dependencies_is_named():
-    code = "import sys; sys.modules['typer'] = None; import gpify_ros.__main__"
+    code = "import sys; sys.modules['typer'] = None; import gpify_ros.entry as e; e.command_line()"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 2
     assert f"{sys.executable} has no module typer: activate" in done.stderr

@@ -17,5 +17,5 @@ def test_the_demo_accepts_known_ground_and_nothing_else(tmp_path):
     assert int(re.search(r"Known ground: (\d+) of 40", done.stdout)[1]) >= 36
     assert "covered lens: 0 of 32" in done.stdout
     assert int(re.search(r"open on (\d+) known frames and 0 unknown", done.stdout)[1]) >= 20
-    assert done.stdout.count("covered lens  unfamiliar") == 8
+    assert done.stdout.count("covered lens  blank") == 8
     assert Image.open(tmp_path / "it's: here/drive.png").format == "PNG"

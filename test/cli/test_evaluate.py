@@ -11,8 +11,7 @@ from gpify_ros.confidence import paper_recipe
 from gpify_ros.confidence.evidence import Reference
 from gpify_ros.evaluation.evaluate import evaluate_model
 from gpify_ros.images.photos import read_photo
-from gpify_ros.training.network import Source
-from gpify_ros.training.train import train_model
+from gpify_ros.training.train import NetworkSource, train_model
 
 HOSTILE = "=1+1 <img src=x onerror=alert(1)> $\\frac$ 猫"
 PAPERS_ROWS = {
@@ -41,6 +40,8 @@ def test_each_unknown_folder_is_scored_apart_and_then_together(run, site):
     counts = {each["name"]: each["unknown_photos"] for each in summary["comparisons"]}
     cats = len(list((site / "unknown/cat").iterdir()))
     assert counts == {HOSTILE: cats, str(site / "unknown"): 96, "all unknown folders": 96}
+    lines = printed.splitlines()
+    assert [line.split()[0] for line in lines[:4]] == ["Accepts:", "Error", "These", "Next:"]
     assert printed.count("GPify default *") == 3
     assert len(table(out / "scores.csv")) == 3 * len(summary["comparisons"][0]["scores"])
 
@@ -77,7 +78,7 @@ def test_every_row_of_the_paper_is_there_for_either_recipe(
 ):
     monkeypatch.setattr(paper_recipe, "EPOCHS", 5)
     paper = tmp_path / "paper"
-    train_model(few_photos, paper, Source("resnet18"), reference=Reference.TRAIN)
+    train_model(few_photos, paper, NetworkSource("resnet18"), reference=Reference.TRAIN)
     for folder, own in ((ground_folder, "GPify default"), (paper, "GPify paper, train")):
         summary = evaluate_model(folder, site / "known", [site / "unknown/cat"], tmp_path / "out")
         (comparison,) = summary.comparisons

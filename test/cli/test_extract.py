@@ -6,10 +6,9 @@ from programs import gpify
 from recorder import record
 
 from gpify_ros import InputError
-from gpify_ros.dataset import scan_dataset
+from gpify_ros.data.dataset import recording_numbers, scan_dataset
+from gpify_ros.data.extract import extract_photos
 from gpify_ros.images.photos import find_photos, read_photo
-from gpify_ros.training.extract import extract_photos
-from gpify_ros.training.recordings import recording_numbers
 
 
 def scenes(count, seed):

@@ -76,7 +76,8 @@ def test_too_high_a_risk_fails_a_release(run, ground_folder):
     arguments = ("=drive", "-o", "again", "--labels", "labels.csv", "--fail-above-risk", "0.05")
     done = gpify("replay", ground_folder, *arguments, cwd=run[1])
     assert done.returncode == 1
-    assert "Wrong accepts:" in done.stdout
+    starts = [line.partition(":")[0] for line in done.stdout.splitlines()[:4]]
+    assert starts == ["Accepted", "Wrong accepts", "Gate", "Next"]
 
 
 def test_latency_drops_frames_and_the_settings_file_reaches_node_and_gate(

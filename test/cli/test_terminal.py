@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from programs import GPIFY, gpify
 from recorder import record
 
-from gpify_ros.cli.terminal import escaped_output
+from gpify_ros.cli.output import escaped_output
 from gpify_ros.errors import printable
 
 NAME = "a\x1b]0;title\x07\x1b[31m\x9b2J\r\nb\u202e\x7f"

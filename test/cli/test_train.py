@@ -8,10 +8,8 @@ import pytest
 from programs import GPIFY, contents, gpify
 
 from gpify_ros import InputError
-from gpify_ros.dataset import scan_dataset
-from gpify_ros.training.network import Source
-from gpify_ros.training.recordings import recording_numbers
-from gpify_ros.training.train import train_model
+from gpify_ros.data.dataset import recording_numbers, scan_dataset
+from gpify_ros.training.train import NetworkSource, train_model
 
 QUICK = ("--backbone", "resnet18")
 
@@ -79,8 +77,8 @@ def test_a_handful_of_photos_gives_a_model_that_accepts_nothing_and_says_so(few_
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"source": Source("resnet_none")}, "no backbone"),
-        ({"source": Source("resnet18.no_such_tag")}, "no_such_tag"),
+        ({"source": NetworkSource("resnet_none")}, "no backbone"),
+        ({"source": NetworkSource("resnet18.no_such_tag")}, "no_such_tag"),
         ({"unknown": [Path("nowhere")]}, "nowhere does not exist"),
     ],
 )
@@ -91,7 +89,9 @@ def test_bad_settings_are_named(few_photos, tmp_path, options, message):
 
 def test_a_file_that_is_not_weights_is_named(few_photos, tmp_path):
     with pytest.raises(InputError, match=r"0\.png does not hold weights"):
-        train_model(few_photos, tmp_path / "model", Source(weights=few_photos / "brick/0.png"))
+        train_model(
+            few_photos, tmp_path / "model", NetworkSource(weights=few_photos / "brick/0.png")
+        )
 
 
 def test_a_copy_of_a_photo_counts_once_and_cannot_be_in_two_classes(few_photos):

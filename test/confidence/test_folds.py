@@ -1,7 +1,7 @@
 import torch
 
+from gpify_ros.confidence.cross_validation import fold_numbers
 from gpify_ros.confidence.examples import Examples
-from gpify_ros.confidence.folds import fold_numbers
 
 BURSTS = torch.arange(240) // 10
 LABELS = BURSTS % 4

@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 from gpify_ros import Model
 from gpify_ros.confidence.grain import TAIL_START
-from gpify_ros.evaluation.attacks.attacker import Attacker
+from gpify_ros.evaluation.attack import Attacker
 from gpify_ros.images.photos import find_photos, read_photo
 from gpify_ros.model.bim import Budget, bim
 from gpify_ros.training.tampering import through_a_camera

@@ -9,10 +9,8 @@ from sklearn.metrics import roc_auc_score
 from gpify_ros.confidence import paper_recipe
 from gpify_ros.confidence.evidence import Goal, Reference
 from gpify_ros.confidence.examples import Examples
-from gpify_ros.confidence.linear_head import fit_linear_head
-from gpify_ros.confidence.paper import share_no_likelier
-from gpify_ros.confidence.paper_recipe import fit_flow, fit_paper
-from gpify_ros.confidence.scores import gpify
+from gpify_ros.confidence.paper_recipe import PaperRecipe, fit_flow, fit_linear_head
+from gpify_ros.confidence.scorer import gpify, share_no_likelier
 
 CPU = torch.device("cpu")
 LABELS = torch.arange(400) % 2
@@ -25,9 +23,15 @@ def blobs(seed):
 
 
 @pytest.fixture(scope="module")
-def scorer():
+def fitted():
     examples = Examples(blobs(0)[:, None], LABELS, 2, groups=torch.arange(400))
-    return fit_paper(examples, Reference.STD_1, Goal(), 0, CPU)[0]
+    fitted = PaperRecipe(Reference.STD_1).fit(examples, 0)
+    return fitted.scorer, fitted.choose_threshold(examples, Goal())[1]
+
+
+@pytest.fixture
+def scorer(fitted):
+    return fitted[0]
 
 
 def test_the_flow_has_the_papers_shape_and_a_density_that_integrates_to_one(scorer):
@@ -44,13 +48,14 @@ def test_the_log_likelihood_is_the_normal_base_plus_the_log_determinant(scorer):
     assert scorer.log_likelihood(x).item() == pytest.approx(float(expected), abs=1e-3)
 
 
-def test_pr_is_the_empirical_distribution_function(scorer):
+def test_pr_is_the_empirical_distribution_function(fitted):
+    scorer, evidence = fitted
     scores = scorer(blobs(1))
-    reference = scorer.reference_set(Reference.STD_1)
+    reference = scorer.reference_sets()[Reference.STD_1]
     expected = percentileofscore(reference, scores.log_likelihood, kind="weak") / 100
     np.testing.assert_allclose(scores.in_distribution_probability, expected, atol=1e-6)
     assert expected.mean() == pytest.approx(0.5, abs=0.15)
-    assert scorer.evidence.known_at_floor < 0.25
+    assert evidence.known_at_floor < 0.25
 
 
 def test_two_classes_give_the_sigmoid_form_and_a_half_far_from_the_data(scorer):
@@ -79,8 +84,8 @@ def test_the_optimised_std_tells_right_from_wrong_best_and_is_one_with_no_errors
     right = logits.argmax(-1) == LABELS
     scorer = fit_flow(x, logits, right, 0, torch.device(device))
     own = scorer.log_likelihood(x)
-    torch.testing.assert_close(scorer.reference_set(Reference.TRAIN), own, atol=1e-3, rtol=1e-3)
-    prs = [share_no_likelier(scorer.reference_set(name), own) for name in Reference]
+    torch.testing.assert_close(scorer.reference_sets()[Reference.TRAIN], own, atol=1e-3, rtol=1e-3)
+    prs = [share_no_likelier(scorer.reference_sets()[name], own) for name in Reference]
     train, std1, best = (roc_auc_score(right, gpify(logits.softmax(-1), p).amax(-1)) for p in prs)
     assert best > max(train, std1)
     assert fit_flow(x, logits, torch.ones_like(right), 0, CPU).sample_std == 1

@@ -12,8 +12,10 @@ from sklearn.metrics import roc_auc_score
 from gpify_ros import GPify, InputError
 from gpify_ros.confidence.evidence import Goal
 from gpify_ros.confidence.examples import Examples
-from gpify_ros.confidence.recipe import fit_default
-from gpify_ros.confidence.scores import gpify
+from gpify_ros.confidence.grain import Grain
+from gpify_ros.confidence.recipe import DefaultRecipe
+from gpify_ros.confidence.scorer import gpify
+from gpify_ros.decision import DecisionRule
 
 LOGITS = st.lists(st.floats(-50, 50), min_size=2, max_size=40).map(
     lambda values: torch.tensor(values, dtype=torch.float64)
@@ -132,7 +134,7 @@ def test_real_unknowns_teach_the_flow():
     separation = []
     for unknown in (None, lookalikes(3)[:, None]):
         examples = Examples(known[:, None], torch.tensor(LABELS), 6, unknown_features=unknown)
-        scorer = fit_default(examples, Goal(), 0)[0]
+        scorer = GPify.from_examples(examples, Goal(), 0)
         likelihoods = scorer(torch.cat([fresh, lookalikes(4)])).log_likelihood
         separation.append(roc_auc_score(np.arange(1200) < 600, likelihoods))
     assert scorer.evidence.unknown_photos == 600
@@ -154,11 +156,12 @@ def test_a_thousand_classes_work():
         return centres[labels] + 0.5 * noise
 
     labels = torch.arange(6000) % 1000
-    scorer, bank = fit_default(Examples(photos(labels, 1)[:, None], labels, 1000), Goal(), 0)
-    scores = scorer(photos(torch.arange(1200), 2))
-    assert (scores.accepted & (scores.class_id == torch.arange(1200)))[:1000].float().mean() > 0.9
-    assert scores.accepted[1000:].float().mean() < 0.05
-    assert bank.labels.bincount().min() == 5
+    fitted = DefaultRecipe().fit(examples := Examples(photos(labels, 1)[:, None], labels, 1000), 0)
+    scores = fitted.scorer(photos(torch.arange(1200), 2))
+    accepted = scores.confidence >= fitted.choose_threshold(examples, Goal())[0]
+    assert (accepted & (scores.class_id == torch.arange(1200)))[:1000].float().mean() > 0.9
+    assert accepted[1000:].float().mean() < 0.05
+    assert fitted.bank.labels.bincount().min() == 5
 
 
 def test_too_few_photos_for_the_risk_accept_nothing():
@@ -265,3 +268,18 @@ def test_one_row_of_logits_that_sums_to_one_is_not_made_surer(caplog):
     scores = GPify(4, 2)(np.ones(4), [0.0, 1.0])
     assert scores.softmax_probability.item() == pytest.approx(expit(1))
     assert "takes_probabilities" in caplog.text
+
+
+def test_the_estimate_counts_what_the_rule_declines_for_its_pixels():
+    examples = Examples.checked(*blobs(LABELS, 1), LABELS, None)
+    grain = Grain()
+    grain.tail_slope.fill_(1000)
+    fitted = DefaultRecipe().fit(examples, 0, fit_grain=lambda scorer: grain)
+    rule = DecisionRule.for_classes([True] * 6, least_contrasts=[4.0] * 6)
+    blank, tampered = np.arange(600) % 5 == 0, torch.arange(600) % 5 == 1
+    pixels = np.where(blank, 1, 50), torch.where(tampered, 50.0, -50.0)
+    without, with_pixels = (
+        fitted.choose_threshold(examples, Goal(), rule, *given)[1] for given in ((), pixels)
+    )
+    assert without.known_accepted > 0.95
+    assert with_pixels.known_accepted == pytest.approx(0.6, abs=0.02)

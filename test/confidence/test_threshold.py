@@ -5,10 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from gpify_ros.confidence.calibration import fit_pr
 from gpify_ros.confidence.evidence import Goal
-from gpify_ros.confidence.guarantee import guarantee_threshold
-from gpify_ros.confidence.threshold import BOUND_LEVEL, estimate_threshold
+from gpify_ros.confidence.recipe import fit_pr
+from gpify_ros.confidence.threshold import BOUND_LEVEL, estimate_threshold, guarantee_threshold
 
 
 @given(st.integers(0, 10**6), st.integers(2, 20), st.floats(0.01, 0.4), st.integers(1, 400))
@@ -38,11 +37,12 @@ def test_the_hardest_set_of_unknowns_decides():
     assert 0.75 < alone[0] < 0.9
 
 
-@pytest.mark.parametrize("unknown_photos", [0, 40, 400])
-def test_the_guarantee_holds_in_simulation(unknown_photos):
+@pytest.mark.parametrize(("unknown_photos", "max_risk"), [(0, 0.05), (40, 0.15), (400, 0.05)])
+def test_the_guarantee_holds_in_simulation(unknown_photos, max_risk):
     """Confidence is uniform on (0.5, 1) for known frames and on (0.5, 0.85) for unknown ones.
 
     A known frame is wrong with probability `0.4 * (1 - confidence)`, so the true risk is exact.
+    Forty unknowns can support only a higher risk, and a run that accepts nothing tests nothing.
     """
     share, risks = 0.2 * bool(unknown_photos), []
     for seed in range(300):
@@ -50,15 +50,15 @@ def test_the_guarantee_holds_in_simulation(unknown_photos):
         known = random.uniform(0.5, 1, 1500)
         right = random.random(1500) > 0.4 * (1 - known)
         unknown = random.uniform(0.5, 0.85, unknown_photos)
-        threshold, _ = guarantee_threshold(known, right, unknown, 4, Goal(), 0.9, seed)
+        threshold, _ = guarantee_threshold(known, right, unknown, 4, Goal(max_risk), 0.9, seed)
         if threshold < 1:
             knowns, unknowns = (
                 (1 - share) * 2 * (1 - threshold),
                 share * max(0, 0.85 - threshold) / 0.35,
             )
             risks.append((knowns * 0.2 * (1 - threshold) + unknowns) / (knowns + unknowns))
-    assert np.sum(np.array(risks) > 0.05) <= 0.1 * 300
-    assert unknown_photos == 40 or len(risks) > 100
+    assert np.sum(np.array(risks) > max_risk) <= 0.1 * 300
+    assert len(risks) > 100
 
 
 def test_remote_stand_ins_do_not_make_nearer_unknowns_look_familiar():

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import foolbox
 import numpy as np
@@ -9,17 +10,15 @@ from PIL import Image
 from torch.nn.functional import cross_entropy
 
 from gpify_ros import InputError, Model
-from gpify_ros.evaluation.attacks.attack import attack_model
-from gpify_ros.evaluation.attacks.attacker import Attacker
-from gpify_ros.evaluation.attacks.faults import FAULTS, STRENGTHS
-from gpify_ros.model.bim import Budget, Look, bim
-from gpify_ros.model.framing import squared
+from gpify_ros.evaluation.attack import FAULTS, STRENGTHS, Attacker, attack_model
+from gpify_ros.images.preprocessing import resize_square
+from gpify_ros.model.bim import AttackState, Budget, bim
 
 
 @pytest.fixture(scope="module")
 def victims(drive):
     frames = [drive[index].frame for index in (0, 16)]
-    pixels = torch.from_numpy(np.stack([squared(frame, 224) for frame in frames]))
+    pixels = torch.from_numpy(np.stack([resize_square(frame, 224) for frame in frames]))
     return pixels, torch.tensor([0, 1])
 
 
@@ -39,7 +38,7 @@ def test_bim_and_fgsm_are_foolboxs(step, iterations):
     def look(shown, truth):
         looks.append(shown)
         objective = cross_entropy(network(shown / 255), truth, reduction="none")
-        return Look(objective, {"last": torch.full((20,), len(looks) > iterations)})
+        return AttackState(objective, {"last": torch.full((20,), len(looks) > iterations)})
 
     ((_, _, ours),) = bim(look, pixels, labels, Budget(step, 8, iterations))
     attack = foolbox.attacks.LinfBasicIterativeAttack(abs_stepsize=step / 255, steps=iterations)
@@ -54,7 +53,7 @@ def test_each_snapshot_is_within_the_budget_and_does_to_the_model_what_its_name_
 ):
     model, (pixels, labels) = Model.load(ground_folder, device, fast=False), victims
     attacker, found = Attacker(model.backbone, model.scorer, model.device), set()
-    for look, step in ((attacker.fool_softmax, 1.5), (attacker.fool_gpify, 1)):
+    for look, step in ((attacker.fool_softmax, 1.5), (partial(attacker.fool_gpify, model.rule), 1)):
         snapshots = bim(look, pixels.to(device), labels.to(device), Budget(step, 16.9, 40))
         for name, indices, images in snapshots:
             for index, image in zip(indices.tolist(), images.cpu(), strict=True):

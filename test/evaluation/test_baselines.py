@@ -5,8 +5,7 @@ from pytorch_ood import detector
 from sklearn.covariance import LedoitWolf
 from torch.nn.functional import normalize
 
-from gpify_ros.confidence.bank import Bank
-from gpify_ros.confidence.linear_head import origin
+from gpify_ros.confidence.examples import FeatureBank, origin
 from gpify_ros.evaluation.baselines import Baselines
 
 DIM, CLASSES = 16, 5
@@ -24,7 +23,7 @@ HEAD.bias.copy_(CENTRES[5, :CLASSES])
 
 @pytest.fixture(scope="module")
 def baselines():
-    return Baselines(Bank(TRAIN, HEAD(TRAIN), LABELS, origin(HEAD)))
+    return Baselines(FeatureBank(TRAIN, HEAD(TRAIN), LABELS, origin(HEAD)))
 
 
 @pytest.fixture(scope="module")
@@ -92,12 +91,12 @@ def test_sirc_still_ranks_where_softmax_rounds_to_one(baselines):
 
 
 def test_a_bank_with_fewer_photos_than_neighbours_or_dimensions_gives_finite_scores():
-    few = Bank(TRAIN[:3], HEAD(TRAIN[:3]), LABELS[:3], torch.zeros(DIM))
+    few = FeatureBank(TRAIN[:3], HEAD(TRAIN[:3]), LABELS[:3], torch.zeros(DIM))
     assert all(values.isfinite().all() for values in Baselines(few)(NEW, HEAD(NEW)).values())
 
 
 def test_a_full_bank_keeps_every_photo_of_a_rare_class():
     labels = torch.cat([torch.zeros(9000), torch.ones(7)]).long()
-    bank = Bank.sampled(torch.arange(9007.0)[:, None], torch.zeros(9007, 2), labels, 0)
+    bank = FeatureBank.sampled(torch.arange(9007.0)[:, None], torch.zeros(9007, 2), labels, 0)
     assert bank.labels.bincount().tolist() == [3993, 7]
     assert torch.equal(labels[bank.features[:, 0].long()], bank.labels)

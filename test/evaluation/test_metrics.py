@@ -9,10 +9,15 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from torch_uncertainty.metrics import AURC, FPR95
 from torchmetrics.functional.classification import binary_calibration_error
 
-from gpify_ros.evaluation.bootstrap import resampled_metrics
-from gpify_ros.evaluation.metrics import BINS, Kind, Ranking, calibration_error
-from gpify_ros.evaluation.operating_point import operating_point
-from gpify_ros.reports.estimate import Estimate
+from gpify_ros.evaluation.metrics import (
+    BINS,
+    Kind,
+    Ranking,
+    calibration_error,
+    operating_point,
+    resampled_metrics,
+)
+from gpify_ros.reports import Estimate
 
 SEEDS = st.integers(0, 10**6)
 

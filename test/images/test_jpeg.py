@@ -9,9 +9,9 @@ import simplejpeg
 from PIL import Image, ImageOps
 from skimage import data
 
-from gpify_ros.images.messages import decode_message
+from gpify_ros.errors import BadImageError
+from gpify_ros.images.decode import decode_message
 from gpify_ros.images.photos import read_photo
-from gpify_ros.images.pixels import BadImageError
 
 CAT = Image.fromarray(data.chelsea()[:235, 60:383])
 HALF_GREY = CAT.copy()
@@ -66,14 +66,14 @@ QUIRKS = {
 }
 
 
-def decoded(jpeg, enough=None):
-    return decode_message(SimpleNamespace(format="jpeg", data=jpeg), enough)
+def decoded(jpeg, min_decode_size=None):
+    return decode_message(SimpleNamespace(format="jpeg", data=jpeg), min_decode_size)
 
 
-def by_pillow(jpeg, enough):
+def by_pillow(jpeg, min_decode_size):
     picture = Image.open(io.BytesIO(jpeg))
-    if enough:
-        picture.draft("RGB", (enough, enough))
+    if min_decode_size:
+        picture.draft("RGB", (min_decode_size, min_decode_size))
     return picture.convert("RGB")
 
 
@@ -81,9 +81,12 @@ def by_pillow(jpeg, enough):
 def test_a_whole_jpeg_gives_pillows_pixels_whatever_its_quirks(kind):
     for jpeg in map(KINDS[kind], (CAT, HALF_GREY)):
         for name, quirk in QUIRKS.items():
-            for enough in (None, 100, 50, 1):
-                found, expected = decoded(quirk(jpeg), enough), by_pillow(quirk(jpeg), enough)
-                assert np.array_equal(found, expected), (name, enough)
+            for min_decode_size in (None, 100, 50, 1):
+                found, expected = (
+                    decoded(quirk(jpeg), min_decode_size),
+                    by_pillow(quirk(jpeg), min_decode_size),
+                )
+                assert np.array_equal(found, expected), (name, min_decode_size)
 
 
 @pytest.mark.parametrize("quirk", QUIRKS)
@@ -93,9 +96,9 @@ def test_a_lost_end_or_lost_packets_are_refused_whatever_the_quirks(kind, quirk)
     for start in random.integers(len(jpeg) // 5, len(jpeg) - 3000, 3):
         # A progressive scan can lose data and still add up. The next test has those.
         for rest in (EOI, jpeg[start + 1024 :])[: 1 if kind == "progressive" else 2]:
-            for enough in (None, 1):
+            for min_decode_size in (None, 1):
                 with pytest.raises(BadImageError):
-                    decoded(QUIRKS[quirk](jpeg[:start] + rest), enough)
+                    decoded(QUIRKS[quirk](jpeg[:start] + rest), min_decode_size)
 
 
 def test_a_progressive_jpeg_is_refused_for_each_loss_that_libjpeg_notices():

@@ -10,9 +10,14 @@ from hypothesis import strategies as st
 from recorder import STORES, image_bytes
 from skimage import data
 
-from gpify_ros.images.messages import decode_compressed, decode_message, decode_raw
-from gpify_ros.images.parsing import RAW, parse_message
-from gpify_ros.images.pixels import BadImageError, DepthImageError
+from gpify_ros.errors import BadImageError, DepthImageError
+from gpify_ros.images.decode import (
+    RAW,
+    decode_compressed,
+    decode_message,
+    decode_raw,
+    parse_message,
+)
 
 # Smooth, so that what differs is the colour and not the interpolation.
 RGB = cv2.GaussianBlur(data.chelsea()[100:196, 150:278], (0, 0), 1)

@@ -4,9 +4,10 @@ import pytest
 from PIL import Image
 from skimage import data
 
+from gpify_ros.errors import BadImageError
+from gpify_ros.images.decode import full_size
 from gpify_ros.images.photos import find_photos, read_photo
-from gpify_ros.images.pixels import BadImageError, full_size
-from gpify_ros.model.framing import squared
+from gpify_ros.images.preprocessing import resize_square
 
 CAT = Image.fromarray(data.chelsea())
 
@@ -63,14 +64,14 @@ def test_exif_rotation_is_applied(tmp_path):
     np.testing.assert_array_equal(read_photo(tmp_path / "a.png"), CAT)
 
 
-@pytest.mark.parametrize("enough", [None, 1])
+@pytest.mark.parametrize("min_decode_size", [None, 1])
 @pytest.mark.parametrize("kept", [0, 20, 5000])
-def test_a_file_cut_short_is_refused_by_name(tmp_path, kept, enough):
+def test_a_file_cut_short_is_refused_by_name(tmp_path, kept, min_decode_size):
     path = tmp_path / "cut.jpg"
     CAT.save(path)
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(BadImageError, match=r"cut\.jpg"):
-        read_photo(path, enough)
+        read_photo(path, min_decode_size)
 
 
 @pytest.mark.parametrize("turned", [False, True])
@@ -83,7 +84,7 @@ def test_a_large_jpeg_comes_smaller_but_knows_its_size_and_shows_the_same(tmp_pa
         (750, 1001, 3),
         *[(2001, 1500)] * 2,
     )
-    assert np.abs(squared(small, 224).astype(int) - squared(whole, 224)).mean() < 1
+    assert np.abs(resize_square(small, 224).astype(int) - resize_square(whole, 224)).mean() < 1
 
 
 def test_a_huge_picture_is_refused(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from programs import contents
 
 from gpify_ros import InputError
-from gpify_ros.model.folder import PARTS, check_destination, read_model, write_model
+from gpify_ros.model.store import PARTS, check_destination, read_model, write_model
 
 OTHER_PARTS = {part: part.encode() for part in PARTS}
 DAMAGE = {

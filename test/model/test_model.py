@@ -1,3 +1,5 @@
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -11,14 +13,27 @@ from scipy.special import expit
 from skimage import data
 
 from gpify_ros import InputError, Model, Status
-from gpify_ros.dataset import scan_dataset
-from gpify_ros.model.devices import choose_device
-from gpify_ros.model.folder import read_model
-from gpify_ros.model.framing import resize
-from gpify_ros.model.manifest import Preprocessing
-from gpify_ros.model.networks import empty_backbone, new_backbone
-from gpify_ros.model.result import VETOES, Roi, decide
-from gpify_ros.training.blanks import least_contrasts
+from gpify_ros.confidence.scorer import Scores
+from gpify_ros.data.dataset import scan_dataset
+from gpify_ros.decision import DecisionRule, Roi, highest_accepting_threshold
+from gpify_ros.images.preprocessing import (
+    ImageBatch,
+    Preprocessing,
+    resize_on_device,
+    resize_square,
+)
+from gpify_ros.model.backbone import empty_backbone, new_backbone
+from gpify_ros.model.store import read_model
+from gpify_ros.runtimes.devices import choose_device
+from gpify_ros.training.features import least_contrasts
+
+
+def decided(confidence, softmax, pr, threshold=0.8, class_id=0, contrast=50):
+    rule = DecisionRule.for_classes([9, 0, 9], ["grass", "mud", "unknown"], [4] * 3, threshold)
+    values = class_id, confidence, softmax, pr
+    return rule.decide(
+        dict(zip(Scores._fields, map(np.atleast_1d, values), strict=False)), contrast
+    )
 
 
 def test_known_ground_is_accepted_and_nothing_else(ground_model, drive):
@@ -49,17 +64,71 @@ def test_a_result_follows_from_its_published_parts(ground_model, drive):
         (0.5, 0.7, 0.5, Status.AMBIGUOUS),
         (0.5, 0.7, 0.49, Status.UNFAMILIAR),
         (0.79, 0.8, 0.99, Status.UNFAMILIAR),
-        (np.nan, np.nan, np.nan, Status.UNFAMILIAR),
+        (np.nan, np.nan, np.nan, Status.INFERENCE_ERROR),
     ],
 )
 def test_status_says_why(confidence, softmax, pr, status):
-    assert decide(confidence, softmax, pr, 0.8, None) == status
-    assert tuple(decide(confidence, softmax, pr, 0.8, veto) for veto in VETOES) == VETOES
+    assert decided(confidence, softmax, pr) == status
+
+
+@pytest.mark.parametrize("confidence", [0.4, 0.99])
+@pytest.mark.parametrize(
+    ("given", "status"),
+    [
+        ({"contrast": 3.9}, Status.BLANK),
+        ({"class_id": 1}, Status.UNTRAINED_CLASS),
+        ({"class_id": 2}, Status.UNKNOWN_CLASS),
+    ],
+)
+def test_some_causes_decline_a_frame_at_any_threshold(confidence, given, status):
+    assert decided(confidence, 0.99, 0.99, **given) == status
+    assert highest_accepting_threshold(np.array([confidence]), np.array([status])) == 0
 
 
 def test_a_threshold_that_accepts_nothing_is_named_as_the_cause():
-    assert decide(0.995, 0.999, 0.996, 2.0, None) == Status.ACCEPTS_NOTHING
-    assert decide(0.4, 0.999, 0.1, 2.0, None) == Status.UNFAMILIAR
+    assert decided(0.995, 0.999, 0.996, threshold=2.0) == Status.ACCEPTS_NOTHING
+    assert decided(0.4, 0.999, 0.1, threshold=2.0) == Status.UNFAMILIAR
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_boxes_scored_together_match_their_crops_scored_alone(ground_folder, drive, fast):
+    model, frame = Model.load(ground_folder, fast=fast), np.hstack([s.frame for s in drive[:40:8]])
+    corners = np.random.default_rng(0).integers(0, (1200, 100), (15, 2))
+    boxes = [(320 * n, 0, 320 * n + 320, 240) for n in range(5)]
+    boxes += np.c_[
+        corners, corners + np.arange(1, 140, 4.6).astype(int)[:30].reshape(15, 2)
+    ].tolist()
+    results = model.predict(frame, boxes)
+    assert {result.status for result in results} > {Status.ACCEPTED, Status.UNFAMILIAR}
+    for (left, top, right, bottom), result in zip(boxes, results, strict=True):
+        alone = model(frame[top:bottom, left:right])
+        assert (result.label, result.status) == (alone.label, alone.status)
+        assert result.class_confidences == pytest.approx(alone.class_confidences, abs=1e-4)
+        assert result.roi == Roi(left, top, bottom - top, right - left)
+
+
+def test_a_box_is_clipped_and_an_unusable_one_fails_alone(ground_model, drive):
+    frame = drive[0].frame
+    bad = [(5, 5, 5, 9), (9, 9, 1, 1), (400, 0, 500, 9), (0, 0, np.nan, 9), (0, 0, np.inf, 9)]
+    *failed, clipped = ground_model.predict(frame, torch.tensor([*bad, (-9, -9, 1e30, 999)]))
+    assert [result.status for result in failed] == [Status.BAD_IMAGE] * len(bad)
+    assert [clipped] == ground_model.predict(frame) == [ground_model(frame)]
+    assert ground_model.predict(frame, []) == ground_model.predict(frame, np.zeros((0, 4))) == []
+    for boxes in ((0, 0, 9, 9), [(0, 0, 9)], [("a", 0, 9, 9)], 7):
+        with pytest.raises(InputError, match="rows of four numbers"):
+            ground_model.predict(frame, boxes)
+
+
+def test_a_model_is_freed_without_the_garbage_collector(ground_folder, drive):
+    model = Model.load(ground_folder)
+    model(drive[0].frame)
+    parts = [weakref.ref(each) for each in (model, model.runtime)]
+    gc.disable()
+    try:
+        del model
+        assert [part() for part in parts] == [None, None]
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("name", ["unknown", "Unlabeled"])
@@ -73,9 +142,10 @@ def test_a_stored_model_never_accepts_a_class_that_means_unknown(ground_folder, 
 
 
 def test_nan_from_the_network_is_an_inference_error(ground_model, drive, monkeypatch):
-    row = ground_model.runtime(drive[0].frame)
-    row[-1] = np.nan
-    monkeypatch.setattr(ground_model, "runtime", lambda rgb: row)
+    outputs = ground_model.runtime(ImageBatch([drive[0].frame], 224))
+    outputs["features"][0, -1] = np.nan
+    monkeypatch.setattr(ground_model, "runtime", lambda images: outputs)
+    monkeypatch.setattr(ground_model, "float32_fallback", None)
     result = ground_model(drive[0].frame)
     assert (result.status, result.accepted, result.class_id) == (Status.INFERENCE_ERROR, False, -1)
 
@@ -107,9 +177,10 @@ def test_what_is_not_an_rgb_frame_is_refused(ground_model, frame):
 def test_the_resize_is_pils_in_uint8_and_in_floats(size):
     frame = Image.fromarray(data.astronaut()).resize(size)
     expected = np.asarray(frame.resize((224, 224), Image.Resampling.BILINEAR), float)
-    pixels = torch.tensor(np.asarray(frame))
-    for given in (pixels, pixels.float()):
-        assert np.abs(resize(given, 224).numpy() - expected).max() <= 1.01
+    pixels = np.array(frame)
+    in_floats = resize_on_device(torch.from_numpy(pixels)[None], 224)[0].numpy()
+    for resized in (resize_square(pixels, 224), in_floats):
+        assert np.abs(resized - expected).max() <= 1.01
 
 
 @pytest.mark.parametrize(
@@ -154,8 +225,9 @@ def test_a_missing_gpu_is_an_error_and_not_a_slow_surprise(ground_folder):
 
 def test_a_blank_frame_is_not_accepted_even_if_the_flow_finds_it_familiar(ground_folder, drive):
     model = Model.load(ground_folder, fast=False)
-    row = model.runtime(next(step.frame for step in drive if model(step.frame).accepted))
-    model.runtime = lambda rgb: row
+    familiar = next(step.frame for step in drive if model(step.frame).accepted)
+    outputs = model.runtime(ImageBatch([familiar], 224))
+    model.runtime = lambda images: outputs
     noise = np.random.default_rng(0).normal(0, 3, (480, 640, 3))
     for colour in ((0, 0, 0), (12, 10, 9), (255, 255, 255), (160, 120, 70)):
         result = model((noise + colour).clip(0, 255).astype(np.uint8))

@@ -7,11 +7,10 @@ from PIL import Image
 from skimage import data
 
 from gpify_ros import InputError, Model
-from gpify_ros.images.region import Region, parse_box
-from gpify_ros.model.result import Roi
-from gpify_ros.training.network import Source
-from gpify_ros.training.roi import region_of
-from gpify_ros.training.train import train_model
+from gpify_ros.data.dataset import region_of
+from gpify_ros.decision import Roi
+from gpify_ros.images.preprocessing import Region, parse_box
+from gpify_ros.training.train import NetworkSource, train_model
 
 EDGE = 200
 
@@ -36,7 +35,7 @@ def test_an_unknown_thing_at_the_very_edge_is_declined(ground_model, drive, side
 
 def test_a_model_trains_on_its_region_and_sees_nothing_outside_it(few_photos, drive, tmp_path):
     def trained(name):
-        train_model(few_photos, tmp_path / name, Source("resnet18"), roi=(80, 0, 240, 240))
+        train_model(few_photos, tmp_path / name, NetworkSource("resnet18"), roi=(80, 0, 240, 240))
         return next((tmp_path / name).glob("scorer-*")).name
 
     first = trained("first")

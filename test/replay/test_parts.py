@@ -9,16 +9,13 @@ from rosbags.typesys import get_types_from_msg
 from scipy.stats import binomtest
 
 from gpify_ros import InputError, Result, Status
-from gpify_ros.bags.labels import Labels, Span
-from gpify_ros.gate.machine import Reason, State, Verdict
-from gpify_ros.model.attempt import Attempt
-from gpify_ros.parameter_files import read_settings
-from gpify_ros.replay.gating import ReplayedGate
+from gpify_ros.data.labels import Labels, Span
+from gpify_ros.gate.state_machine import Reason, State, Verdict
+from gpify_ros.model.model import FrameOutcome
+from gpify_ros.replay.player import ReplayedGate, schedule
 from gpify_ros.replay.result_bag import DEFINITIONS
-from gpify_ros.replay.schedule import schedule
-from gpify_ros.replay.scoring import Locking, block_risk, score
-from gpify_ros.replay.trace import WORST, Trace
-from gpify_ros.settings import GateSettings
+from gpify_ros.replay.scoring import WORST, Locking, Trace, block_risk, score
+from gpify_ros.settings import GateSettings, read_settings
 
 SOURCE = Path(__file__).parents[2]
 MS = 10**6
@@ -86,7 +83,7 @@ def test_a_scripted_drive_scores_as_worked_out_by_hand():
         accepted = time < 12 or 20 <= time < 50
         status = Status.ACCEPTED if accepted else Status.UNFAMILIAR
         result = Result(status, 0.8, "m", 0, "grass", 0.81 + time / 1000 if accepted else 0.5)
-        trace.frame(time, Attempt(result, np.zeros((4, 4, 3), np.uint8), ""))
+        trace.frame(time, FrameOutcome(result, np.zeros((4, 4, 3), np.uint8), ""))
     for time, reason in (
         (2, "OPEN"),
         (5, "SILENCE"),

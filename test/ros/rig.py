@@ -14,16 +14,18 @@ from rcl_interfaces.srv import SetParameters
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.parameter import Parameter
 
+from gpify_ros.demo import private_namespace
 from gpify_ros.msg import ClassificationConfidence, GateState
-from gpify_ros.nodes.isolation import private_namespace
 
 PATIENCE_SECONDS = 120
 
 
 def add_sensor_noise(image, frame, seed):
-    """No two frames from a real camera are the same."""
-    noise = np.random.default_rng(seed).integers(0, 2, frame.shape[:2], np.uint8)
-    np.frombuffer(image.data, np.uint8)[:] = (frame ^ noise[..., None]).ravel()
+    """No two frames from a real camera are the same. The test models know only noiseless ones."""
+    noisy = frame.copy()
+    top, left = np.random.default_rng(seed).integers(0, np.subtract(frame.shape[:2], 4))
+    noisy[top : top + 4, left : left + 4] ^= 4
+    np.frombuffer(image.data, np.uint8)[:] = noisy.ravel()
 
 
 class Rig:

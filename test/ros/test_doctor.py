@@ -7,9 +7,9 @@ from programs import GPIFY, gpify
 from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import Image
 
-from gpify_ros.doctor.topic import check_topic
-from gpify_ros.gate.machine import Now
-from gpify_ros.nodes.frames import image_message
+from gpify_ros.doctor import check_topic
+from gpify_ros.gate.state_machine import Now
+from gpify_ros.nodes.conversions import image_message
 from gpify_ros.nodes.sampling import Sample
 
 MS = 10**6

@@ -12,10 +12,9 @@ from rig import add_sensor_noise
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import Image
 
+from gpify_ros.gate.stamps import nanoseconds
 from gpify_ros.msg import GateState
-from gpify_ros.nodes.clocks import to_stamp
-from gpify_ros.nodes.frames import image_message
-from gpify_ros.times import nanoseconds
+from gpify_ros.nodes.conversions import image_message, to_stamp
 
 TIMEOUT = 1.0
 # While a fault lasts, the gate must stay locked for this many of its messages.

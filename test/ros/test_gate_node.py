@@ -12,8 +12,7 @@ from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 from std_msgs.msg import Bool, Header, String
 
 from gpify_ros.msg import ClassificationConfidence, ClassNames, GateState
-from gpify_ros.nodes.clocks import to_stamp
-from gpify_ros.nodes.topics import LATCHED
+from gpify_ros.nodes.conversions import LATCHED, to_stamp
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -12,13 +12,13 @@ from rcl_interfaces.srv import DescribeParameters
 from sensor_msgs.msg import Image
 
 from gpify_ros import InputError, Model, Status
-from gpify_ros.images.messages import decode_raw
+from gpify_ros.images.decode import decode_raw
 from gpify_ros.images.photos import find_photos, read_photo
-from gpify_ros.model.probes import FrameProbes
 from gpify_ros.msg import ClassificationConfidence
 from gpify_ros.nodes import pipeline
-from gpify_ros.nodes.frames import image_message
+from gpify_ros.nodes.conversions import image_message
 from gpify_ros.nodes.overlay import COLOURS
+from gpify_ros.runtimes.validation import FrameProbes
 from gpify_ros.settings import ClassifierSettings
 
 
@@ -119,7 +119,10 @@ def test_a_failure_inside_inference_is_published_and_passes(rig, hosted, brick, 
     def out_of_memory(*_):
         raise torch.cuda.OutOfMemoryError("CUDA out of memory")
 
-    for fault, cause in ((out_of_memory, "out of memory"), (lambda *a: honest(*a) * np.nan, "NaN")):
+    def not_a_number(*given):
+        return {name: values * np.nan for name, values in honest(*given).items()}
+
+    for fault, cause in ((out_of_memory, "out of memory"), (not_a_number, "NaN")):
         monkeypatch.setattr(runtime, "__call__", fault)
         verdict = rig.judge(camera, image_message(brick))
         assert (verdict.status, verdict.accepted) == (Status.INFERENCE_ERROR, False)
@@ -149,10 +152,10 @@ def test_declined_frames_are_saved_and_cleanup_frees_the_model(rig, hosted, driv
     rig.wait(lambda: list(tmp_path.glob("declined/unfamiliar/[!.]*")))
     (saved,) = find_photos(tmp_path / "declined")
     assert np.abs(read_photo(saved).astype(int) - drive[8].frame).mean() < 2
-    backbone = weakref.ref(node._model.backbone)
+    model = weakref.ref(node._model)
     node.trigger_deactivate()
     node.trigger_cleanup()
-    assert backbone() is None
+    assert model() is None
 
 
 def test_the_model_is_warm_before_the_node_goes_active(rig, ground_folder, monkeypatch):

@@ -14,7 +14,7 @@ from rig import add_sensor_noise
 from sensor_msgs.msg import Image
 
 from gpify_ros.msg import GateState
-from gpify_ros.nodes.frames import image_message
+from gpify_ros.nodes.conversions import image_message
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.slow

@@ -17,10 +17,9 @@ from sensor_msgs.msg import CompressedImage, Image
 from gpify_ros import Status
 from gpify_ros.images.photos import find_photos, read_photo
 from gpify_ros.msg import ClassNames
-from gpify_ros.nodes.declined import DeclinedFrames
-from gpify_ros.nodes.frames import image_message
-from gpify_ros.nodes.newest import NewestFrameWorker
-from gpify_ros.nodes.verdicts import from_message
+from gpify_ros.nodes.conversions import from_message, image_message
+from gpify_ros.nodes.overlay import DeclinedFrames
+from gpify_ros.nodes.pipeline import NewestFrameWorker
 
 SETTINGS = Path(__file__).parents[2] / "config/gpify.yaml"
 
@@ -195,7 +194,7 @@ def test_a_signal_during_import_or_load_ends_the_node_cleanly(rig, ground_folder
 def test_large_best_effort_frames_arrive_with_the_fast_dds_profile(rig):
     camera = """
 import numpy, rclpy, sys, time
-from gpify_ros.nodes.frames import Image, image_message
+from gpify_ros.nodes.conversions import Image, image_message
 rclpy.init(args=[])
 node = rclpy.create_node("camera")
 images = node.create_publisher(Image, sys.argv[1], rclpy.qos.qos_profile_sensor_data)

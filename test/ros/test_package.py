@@ -11,9 +11,9 @@ from sensor_msgs.msg import Image
 
 import gpify_ros
 from gpify_ros import Model, Result, Status, msg
-from gpify_ros.gate.machine import Reason
+from gpify_ros.gate.state_machine import Reason
 from gpify_ros.msg import ClassificationConfidence, GateState
-from gpify_ros.nodes.frames import image_message
+from gpify_ros.nodes.conversions import image_message
 from gpify_ros.settings import ClassifierSettings, GateSettings
 
 SOURCE = Path(__file__).parents[2]

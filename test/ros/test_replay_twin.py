@@ -4,11 +4,10 @@ from recorder import record
 from rosbags.rosbag2 import Reader
 from sensor_msgs.msg import Image
 
+from gpify_ros.gate.stamps import nanoseconds
 from gpify_ros.msg import ClassificationConfidence, GateState
-from gpify_ros.nodes.frames import image_message
-from gpify_ros.nodes.verdicts import from_message
+from gpify_ros.nodes.conversions import from_message, image_message
 from gpify_ros.replay.replay import replay_bags
-from gpify_ros.times import nanoseconds
 
 
 def first_state_for_each_frame(states):

@@ -15,21 +15,19 @@ from PIL import Image
 from programs import GPIFY, gpify
 
 from gpify_ros import InputError, Model
-from gpify_ros.dataset import scan_dataset
+from gpify_ros.data.dataset import scan_dataset
+from gpify_ros.decision import Roi
 from gpify_ros.evaluation.evaluate import evaluate_model
 from gpify_ros.images.photos import find_photos, read_photo
-from gpify_ros.model.folder import read_model
-from gpify_ros.protocol.published import BACKBONES
-from gpify_ros.training.backbones import descent
-from gpify_ros.training.backbones.batches import Batches
-from gpify_ros.training.backbones.hold_out import held_photos
-from gpify_ros.training.backbones.ranks import Ranks
-from gpify_ros.training.backbones.run import Run
-from gpify_ros.training.backbones.schedule import Training, learning_rate_at
-from gpify_ros.training.network import Source
-from gpify_ros.training.train import train_model
+from gpify_ros.model.store import read_model
+from gpify_ros.paper.published import BACKBONES
+from gpify_ros.training import trainer
+from gpify_ros.training.distributed import ProcessGroup
+from gpify_ros.training.finetune import TrainingOptions, TrainingRun, held_photos
+from gpify_ros.training.train import NetworkSource, train_model
+from gpify_ros.training.trainer import Batches, learning_rate_at
 
-CPU = Ranks(torch.device("cpu"))
+CPU = ProcessGroup(torch.device("cpu"))
 FINETUNE = ("--backbone", "resnet18", "--size", 32, "--finetune", "--epochs", 4, "--batch", 10)
 
 
@@ -51,7 +49,7 @@ def photos(ground_photos, tmp_path_factory):
 def alone(photos, tmp_path_factory):
     """One process, never interrupted."""
     folder = tmp_path_factory.mktemp("alone") / "model"
-    source = Source("resnet18", size=32, training=Training(epochs=4, batch=10))
+    source = NetworkSource("resnet18", size=32, training=TrainingOptions(epochs=4, batch=10))
     train_model(photos, folder, source, device="cpu")
     return folder
 
@@ -63,9 +61,9 @@ def backbone_of(folder):
 
 def run_of(photos, training, ranks=CPU, report=quiet):
     dataset = scan_dataset(photos, quiet)
-    source = Source("test_resnet", size=32, training=training)
+    source = NetworkSource("test_resnet", size=32, training=training)
     backbone, _, _ = source.open(dataset.classes, 0, final_only=True)
-    return Run(backbone, dataset, training.schedule(backbone.network), 0, ranks, report)
+    return TrainingRun(backbone, dataset, training.schedule(backbone.network), 0, ranks, report)
 
 
 def test_two_processes_under_torchrun_train_the_weights_that_one_does(photos, alone, tmp_path):
@@ -98,11 +96,11 @@ def test_the_confidence_is_fitted_only_on_photos_that_the_backbone_never_saw(
 ):
     seen, view = set(), Batches._view
     monkeypatch.setattr(Batches, "_view", lambda b, e, i: seen.add(b.paths[i]) or view(b, e, i))
-    source = Source("test_resnet", size=32, training=Training(True, epochs=4))
+    source = NetworkSource("test_resnet", size=32, training=TrainingOptions(True, epochs=4))
     _, manifest = train_model(photos, tmp_path / "model", source, device="cpu")
     model = Model.load(tmp_path / "model", "cpu", fast=False)
     bank = safetensors.torch.load(read_model(tmp_path / "model").parts["bank"])["features"]
-    rows = np.stack([model.examine(read_photo(path))[1] for path in find_photos(photos)])
+    rows = model.predict_crops([(read_photo(path), Roi()) for path in find_photos(photos)])[1]
     nearest = torch.cdist(bank, torch.tensor(rows[:, -bank.shape[1] :])).argmin(1)
     fitted = {find_photos(photos)[index] for index in nearest}
     assert (len(fitted), fitted & seen) == (manifest.evidence.photos, set())
@@ -114,10 +112,10 @@ def test_the_confidence_is_fitted_only_on_photos_that_the_backbone_never_saw(
 def test_a_network_learns_from_scratch_in_each_precision(
     photos, tmp_path, monkeypatch, device, dtype
 ):
-    monkeypatch.setattr(descent, "precision", lambda device: dtype)
-    run = run_of(photos, Training(True, 6, 4), Ranks(torch.device(device)))
-    losses, loss = [], descent.cross_entropy
-    monkeypatch.setattr(descent, "cross_entropy", lambda *a, **k: noted(losses, loss(*a, **k)))
+    monkeypatch.setattr(trainer, "precision", lambda device: dtype)
+    run = run_of(photos, TrainingOptions(True, 6, 4), ProcessGroup(torch.device(device)))
+    losses, loss = [], trainer.cross_entropy
+    monkeypatch.setattr(trainer, "cross_entropy", lambda *a, **k: noted(losses, loss(*a, **k)))
     run.finish(tmp_path / "checkpoint")
     assert np.mean(losses[-10:]) < 0.9 * np.mean(losses[:5])
 
@@ -133,7 +131,9 @@ def test_an_unfinished_checkpoint_of_another_run_and_other_files_are_left_alone(
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        run_of(photos, Training(True, 2), report=stop_halfway).finish(tmp_path / "checkpoint")
+        run_of(photos, TrainingOptions(True, 2), report=stop_halfway).finish(
+            tmp_path / "checkpoint"
+        )
     (tmp_path / "notes").write_text("mine")
     for name, message in (
         ("checkpoint", "other photos or settings"),
@@ -141,14 +141,14 @@ def test_an_unfinished_checkpoint_of_another_run_and_other_files_are_left_alone(
     ):
         before = (tmp_path / name).read_bytes()
         with pytest.raises(InputError, match=message):
-            run_of(photos, Training(True, 3)).finish(tmp_path / name)
+            run_of(photos, TrainingOptions(True, 3)).finish(tmp_path / name)
         assert (tmp_path / name).read_bytes() == before
 
 
 @pytest.mark.parametrize("name", BACKBONES)
 def test_the_schedules_are_those_of_section_5_1(name):
     with torch.device("meta"):
-        schedule = Training(from_scratch=True).schedule(timm.create_model(name))
+        schedule = TrainingOptions(from_scratch=True).schedule(timm.create_model(name))
     rates = [learning_rate_at(schedule, share) for share in (0, 0.5, 1)]
     expected = (256, [0.008, 0.004, 0]) if name in BACKBONES[:2] else (128, [0.0001] * 3)
     assert (schedule.epochs, schedule.batch, pytest.approx(rates)) == (300, *expected)
@@ -160,7 +160,7 @@ def test_the_schedules_are_those_of_section_5_1(name):
 def test_each_of_the_papers_backbones_trains_loads_runs_fast_and_is_evaluated(
     photos, drive, tmp_path, name, device
 ):
-    source = Source(name, size=32, training=Training(True, epochs=1))
+    source = NetworkSource(name, size=32, training=TrainingOptions(True, epochs=1))
     train_model(photos, tmp_path / "model", source, device=device)
     for index, step in enumerate(drive[::6]):
         (home := tmp_path / ("known" if step.known else "new") / step.scene).mkdir(

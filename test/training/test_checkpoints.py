@@ -14,8 +14,7 @@ from torch import nn
 from torchvision import transforms
 
 from gpify_ros import InputError
-from gpify_ros.training.network import Source
-from gpify_ros.training.train import train_model
+from gpify_ros.training.train import NetworkSource, train_model
 
 PICTURE = Image.fromarray(data.astronaut()).resize((80, 80))
 FOLDERS = ("Bin3", "bin10", "bin2")
@@ -48,7 +47,9 @@ def shufflenet():
 def kept(tmp_path):
     def opened(checkpoint, name="test_resnet", size=None):
         torch.save(checkpoint, path := tmp_path / "last.ckpt")
-        source = Source(classifier=name or str(path), weights=path if name else None, size=size)
+        source = NetworkSource(
+            classifier=name or str(path), weights=path if name else None, size=size
+        )
         return source.open(FOLDERS, 0, True)
 
     return opened
@@ -201,7 +202,7 @@ def test_an_unknown_input_transform_is_asked_for(name, resnet, kept):
 def test_a_transformers_folder_is_named(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "vit"}))
     with pytest.raises(InputError, match=r"transformers model.*GPify\.fit"):
-        Source(classifier=str(tmp_path)).open(FOLDERS, 0, True)
+        NetworkSource(classifier=str(tmp_path)).open(FOLDERS, 0, True)
 
 
 def test_no_model_is_written_with_swapped_names(tmp_path):
@@ -218,6 +219,8 @@ def test_no_model_is_written_with_swapped_names(tmp_path):
     torch.save(from_timm(network, img_size=64, mean=[0], std=[1]), tmp_path / "last.pth")
     with pytest.raises(InputError, match="takes a for b; b for a"):
         train_model(
-            tmp_path / "photos", tmp_path / "model", Source(classifier=str(tmp_path / "last.pth"))
+            tmp_path / "photos",
+            tmp_path / "model",
+            NetworkSource(classifier=str(tmp_path / "last.pth")),
         )
     assert not (tmp_path / "model").exists()

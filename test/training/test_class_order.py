@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from gpify_ros import InputError
-from gpify_ros.training.classifiers.class_order import check_class_order
+from gpify_ros.training.class_names import check_class_order
 
 
 def check(answers, outputs, accuracy=1.0, photos=6, seed=0):

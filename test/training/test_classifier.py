@@ -16,20 +16,17 @@ from torchvision import transforms
 
 from gpify_ros import InputError, Model, Status
 from gpify_ros.images.photos import find_photos, read_photo
-from gpify_ros.model.framing import framed
-from gpify_ros.model.manifest import CentreCrop, Preprocessing
-from gpify_ros.training.classifiers.class_names import name_outputs, read_class_names
-from gpify_ros.training.classifiers.classifier import load_classifier
-from gpify_ros.training.classifiers.libraries import build
-from gpify_ros.training.classifiers.saved import Saved
-from gpify_ros.training.network import Source
-from gpify_ros.training.train import train_model
+from gpify_ros.images.preprocessing import CentreCrop, Preprocessing, crop_frame
+from gpify_ros.training.checkpoints import Saved
+from gpify_ros.training.class_names import name_outputs, read_class_names
+from gpify_ros.training.import_classifier import build, load_classifier
+from gpify_ros.training.train import NetworkSource, train_model
 
 ASTRONAUT = Image.fromarray(data.astronaut())
 
 
 def logits_of(classifier, picture):
-    pixels, _ = framed(np.asarray(picture), classifier.backbone.preprocessing)
+    pixels, _ = crop_frame(np.asarray(picture), classifier.backbone.preprocessing)
     features = classifier.backbone(torch.tensor(pixels)[None])
     return classifier.head(features[:, -classifier.head.in_features :])[0]
 
@@ -43,7 +40,7 @@ def test_an_imagenet_classifier_keeps_its_labels_and_accepts_only_classes_with_p
     folders = {name: grocery / "train" / home for name, home in known.items()}
     for name, home in folders.items():
         shutil.copytree(home, tmp_path / "photos" / name)
-    train_model(tmp_path / "photos", tmp_path / "model", Source(classifier="resnet18"))
+    train_model(tmp_path / "photos", tmp_path / "model", NetworkSource(classifier="resnet18"))
     model = Model.load(tmp_path / "model")
     model.set_threshold(0.0011)
     network = timm.create_model("resnet18", pretrained=True).eval()
@@ -72,7 +69,7 @@ def test_the_crop_is_torchvisions_and_the_roi_says_where_it_lies(size, scaled, s
     picture = ASTRONAUT.resize(size)
     crop = CentreCrop(scaled=scaled, squash=squash, filter=filter)
     settings = Preprocessing(crop=crop, size=32, mean=(0, 0, 0), std=(1, 1, 1))
-    pixels, roi = framed(np.asarray(picture), settings)
+    pixels, roi = crop_frame(np.asarray(picture), settings)
     resize = transforms.Resize([scaled] * (1 + squash), transforms.InterpolationMode(filter))
     expected = np.asarray(transforms.CenterCrop(32)(resize(picture)))
     assert np.abs(pixels.astype(int) - expected).max() <= 2
@@ -84,7 +81,7 @@ def test_the_crop_is_torchvisions_and_the_roi_says_where_it_lies(size, scaled, s
 def test_a_very_wide_frame_is_cropped_in_little_memory():
     crop = CentreCrop(scaled=256, filter="bicubic")
     settings = Preprocessing(crop=crop, size=224, mean=(0, 0, 0), std=(1, 1, 1))
-    pixels, roi = framed(np.zeros((1, 10**6, 3), np.uint8), settings)
+    pixels, roi = crop_frame(np.zeros((1, 10**6, 3), np.uint8), settings)
     assert (pixels.shape, roi.height) == ((224, 224, 3), 1)
     assert abs(roi.x_offset - 10**6 / 2) <= 2
 

@@ -1,1 +1,0 @@
-"""Frames and their labels out of bags, with no need for ROS."""

@@ -1,0 +1,1 @@
+"""Photo folders, bags and their labels."""

@@ -1,1 +1,0 @@
-"""The photos, the drive and the picture of `gpify demo`."""

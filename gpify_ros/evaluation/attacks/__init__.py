@@ -1,1 +1,0 @@
-"""Adversarial images and camera faults, against a trained model."""

@@ -1,1 +1,0 @@
-"""Ways to compute `Whole(backbone, tail)(resize(frame))`. The maths is not here."""

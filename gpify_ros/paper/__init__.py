@@ -1,0 +1,1 @@
+"""The paper's experiments of sections 5 and 6. See docs/paper.md."""

@@ -1,1 +1,0 @@
-"""What the offline reports share: figures, tables, pages and their folder."""

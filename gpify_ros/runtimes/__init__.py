@@ -1,0 +1,1 @@
+"""Ways to run a network and its scorer on a batch of images."""

@@ -1,1 +1,0 @@
-"""Trains a backbone and its head by gradient descent. See docs/networks.md."""

@@ -1,1 +1,0 @@
-"""Reads a classifier that a user already has."""
