@@ -175,13 +175,13 @@ def read_settings(path: Path | None) -> tuple[ClassifierSettings, GateSettings]:
 
 def argument_entries(arguments: Sequence[str]) -> list[Entry]:
     """From each `--params-file` and `-p` that follows `--ros-args`."""
+    # launch_ros hands a launch file's own values over in a file with such a name.
+    from_launch = {each for each in arguments if Path(each).name.startswith("launch_params_")}
     entries, for_ros = [], False
     for order, (flag, text) in enumerate(pairwise(arguments)):
         for_ros = flag == "--ros-args" or (for_ros and flag != "--")
         if for_ros and flag == "--params-file":
-            # launch_ros hands launch arguments over in a file with such a name.
-            launched = Path(text).name.startswith("launch_params_")
-            entries += _file_entries(Path(text), _COMMAND_LINE if launched else order)
+            entries += _file_entries(Path(text), order + _COMMAND_LINE * (text in from_launch))
         elif for_ros and flag in ("-p", "--param"):
             target, _, value = text.partition(":=")
             node, _, name = target.rpartition(":")
@@ -189,7 +189,10 @@ def argument_entries(arguments: Sequence[str]) -> list[Entry]:
                 parsed = YAML(typ="safe").load(value)
             except YAMLError:
                 parsed = value
-            entries.append(Entry("-p", _COMMAND_LINE + 1, _full(node or "**"), name, parsed))
+            # Before that file, it is a SetParameter for all of the launch file's nodes.
+            for_all = not from_launch.isdisjoint(arguments[order:])
+            source, rank = ("SetParameter", order) if for_all else ("-p", 2 * _COMMAND_LINE)
+            entries.append(Entry(source, rank, _full(node or "**"), name, parsed))
     return entries
 
 
@@ -224,8 +227,14 @@ def _check_name(entry: Entry, entries: Sequence[Entry], kind: type[Settings]) ->
         other = next(each for each in NODE_NAMES if entry.name in each.model_fields)
         default = other.model_fields[entry.name].default
         values = [e.value for e in entries if e.name == entry.name and e.node != entry.node]
-        harmless = shared or any(
-            _same(other, entry.name, entry.value, each, entry.source) for each in (default, *values)
+        # A launch file gives both nodes the same values, each under the node's own name.
+        harmless = (
+            shared
+            or entry.order >= _COMMAND_LINE
+            or any(
+                _same(other, entry.name, entry.value, each, entry.source)
+                for each in (default, *values)
+            )
         )
         if entry.source == "-p" or not harmless:
             raise InputError(
@@ -265,7 +274,7 @@ def _is_meant_for(entry: Entry, entries: Sequence[Entry], node: str) -> bool:
         renamed = name not in NODE_NAMES.values() and entry.node_name not in NODE_NAMES.values()
         if (elsewhere and node.count("/") > 1) or renamed:
             return False
-    beside = (each.name for each in entries if each.node == entry.node)
+    beside = (each.name for each in entries if each.node == entry.node and each.name in NAMES)
     return (
         entry.source == "-p"
         or entry.node_name in (name, "*", "**")
@@ -308,6 +317,8 @@ def _file_entries(path: Path, order: int) -> list[Entry]:
 
 
 def _leaves(node: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if node.id == "sequence":
+        node.tag = "tag:yaml.org,2002:seq"  # launch_ros writes Python tuples, and ROS ignores tags.
     if node.id != "mapping":
         yield keys, node
         return

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from gpify_ros import InputError
@@ -9,6 +11,7 @@ from gpify_ros.settings import (
     written_values,
 )
 
+SETTINGS = Path(__file__).parents[1] / "config/gpify.yaml"
 GRASS, ANY = "allowed_labels: [grass]", 'allowed_labels: ["*"]'
 
 
@@ -85,6 +88,7 @@ def test_a_section_that_misses_the_namespace_stops_the_gate(written, contents):
         text("/front/gpify_gate", GRASS, "/**", ANY),
         text("/front/gpify_gate", GRASS, "/rear/gpify_gate", "allowed_labels: [mud], timeout: 2"),
         text("/**", f"{GRASS}, {GRASS}, wheel_base: 0.4, use_sim_time: true"),
+        text("/**", GRASS, "detector", "classes: [cup], timeout: 9"),
         text("/**", GRASS, "planner", "timeout: 9", "navigate", "timeout: 9"),
         "front:\n  gpify_gate:\n    ros__parameters:\n      allowed_labels:\n        - grass\n",
     ],
@@ -116,3 +120,21 @@ def test_a_lost_argument_stops_the_gate(written, rules):
 def test_the_classifier_is_as_strict(written, contents):
     with pytest.raises(InputError, match=r"a\.yaml"):
         written("/gpify", contents, kind=ClassifierSettings)
+
+
+@pytest.mark.parametrize(
+    ("node", "kind", "expected"),
+    [
+        ("/front/gpify", ClassifierSettings, {"model": "m"}),
+        ("/front/gpify_gate", GateSettings, {"allowed_labels": ["grass"], "timeout": 2.0}),
+    ],
+)
+def test_the_arguments_that_ros2_launch_writes_are_understood(tmp_path, node, kind, expected):
+    (launched := tmp_path / "launch_params_3kw14fhe").write_text(
+        f"{node}:\n  ros__parameters:\n    model: m\n    timeout: 2.0\n"
+        "    allowed_labels: !!python/tuple\n    - grass\n"
+    )
+    for_every_node = ["-p", "robot_name:=r2", "-p", "timeout:=9.0"]
+    files = ["--params-file", str(SETTINGS), "--params-file", str(launched)]
+    values = written_values(argument_entries(["--ros-args", *for_every_node, *files]), kind, node)
+    assert kind(**values) == kind(**expected)
