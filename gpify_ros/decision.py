@@ -60,7 +60,8 @@ _UNLABELLED = (
 
 def means_unknown(name: str) -> bool:
     """Whether a folder or label stands for things that are in none of the classes."""
-    return _reads_as(_UNKNOWN, name)
+    words = re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    return "unknown" in words or _reads_as(_UNKNOWN, name)
 
 
 def means_unlabelled(name: str) -> bool:

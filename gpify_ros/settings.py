@@ -147,11 +147,12 @@ class Entry:
         return self.order, sum("*" not in part for part in self.node.split("/"))
 
 
-def read_settings(path: Path | None) -> tuple[ClassifierSettings, GateSettings]:
-    """For a replay, whose nodes are in whichever namespace the file names."""
-    if path is None:
+def read_settings(*paths: Path) -> tuple[ClassifierSettings, GateSettings]:
+    """For a replay, whose nodes are in whichever namespace the files name."""
+    if not paths:
         return ClassifierSettings(), GateSettings()
-    entries = _file_entries(path, 0)
+    entries = [entry for order, each in enumerate(paths) for entry in _file_entries(each, order)]
+    path = " and ".join(map(str, paths))
     own = [each.node for each in entries if each.node_name in NODE_NAMES.values()]
     places = {re.sub(r"\*+", "any", node.rpartition("/")[0]) for node in own if "**" not in node}
     if len(places) > 1:
@@ -163,7 +164,7 @@ def read_settings(path: Path | None) -> tuple[ClassifierSettings, GateSettings]:
 
     def settings(kind: type[Chosen]) -> tuple[dict[str, Any], Chosen]:
         values = written_values(entries, kind, f"{place}/{NODE_NAMES[kind]}")
-        return values, _checked(kind, values, str(path))
+        return values, _checked(kind, values, path)
 
     (first, classifier), (second, gate) = settings(ClassifierSettings), settings(GateSettings)
     if not first and not second:
@@ -258,8 +259,8 @@ def _winner(rivals: list[Entry], kind: type[Settings]) -> Entry:
         lifts = winner.name == "allowed_labels" and winner.value in (ANY_LABEL, [ANY_LABEL])
         if rival.rank == winner.rank or (lifts and winner.order < _COMMAND_LINE):
             raise InputError(
-                f"{winner.source}: {winner.name} is given twice, as {rival.value!r} and "
-                f"{winner.value!r}: keep one"
+                f"{winner.source}: {winner.name} is given twice, as {winner.value!r} here and "
+                f"as {rival.value!r} in {rival.source}: keep one"
             )
     return winner
 

@@ -138,3 +138,10 @@ def test_the_arguments_that_ros2_launch_writes_are_understood(tmp_path, node, ki
     files = ["--params-file", str(SETTINGS), "--params-file", str(launched)]
     values = written_values(argument_entries(["--ros-args", *for_every_node, *files]), kind, node)
     assert kind(**values) == kind(**expected)
+
+
+def test_a_replay_merges_several_files_as_the_nodes_do(tmp_path):
+    (tmp_path / "a.yaml").write_text(text("/**", f"{GRASS}, timeout: 1"))
+    (tmp_path / "b.yaml").write_text(text("/**", "timeout: 2"))
+    _, gate = read_settings(tmp_path / "a.yaml", tmp_path / "b.yaml")
+    assert (gate.allowed_labels, gate.timeout) == (("grass",), 2)

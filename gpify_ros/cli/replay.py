@@ -15,7 +15,8 @@ def replay(
     topic: Topic = None,
     labels: LabelFile = None,
     params_file: Annotated[
-        Path | None, typer.Option(help="The nodes' settings: a copy of config/gpify.yaml.")
+        list[Path] | None,
+        typer.Option(help="A copy of config/gpify.yaml. May be repeated."),
     ] = None,
     latency: Annotated[
         float, typer.Option(help="Seconds that the robot takes for a frame, such as 0.05.")
@@ -42,7 +43,7 @@ def replay(
             output,
             topic=topic,
             labels=labels,
-            settings=params_file,
+            settings=params_file or (),
             latency=latency,
             device=device,
             report=report,
@@ -58,7 +59,7 @@ def replay(
             if len(summary.bags) == 1:
                 heading, lines = [], [*lines, f"The frames are from {bag.topic} in {bag.bag}."]
             print(*heading, *lines, "", sep="\n")
-        print(f"Wrote {output / REPORT}, with JSON, CSV and the verdicts' bags beside it.")
+        print(f"Wrote {output / REPORT}, with JSON, CSV and bags of the verdicts beside it.")
     if summary.failed:
         raise typer.Exit(2)
     if fail_above_risk is not None:

@@ -84,7 +84,7 @@ def scan_dataset(folder: Path, report: ProgressCallback, minimum: int = MIN_PER_
     homes = class_folders(folder)
     if len(homes) == 1:
         raise InputError(f"{folder} has only one class, {homes[0].name}: add at least one more")
-    photos = [(path, label) for label, home in enumerate(homes) for path in find_photos(home)]
+    photos = [(path, label) for label, home in enumerate(homes) for path in _class_photos(home)]
     dataset = distinct_photos(tuple(map(_class_name, homes)), photos, report)
     counts = zip(homes, dataset.photos_per_class, strict=True)
     if short := [f"{home} has {count}" for home, count in counts if count < minimum]:
@@ -104,7 +104,7 @@ def scan_known(folder: Path, classes: tuple[str, ...], report: ProgressCallback)
                 f"{home} is not one of the model's classes ({listed(list(classes))}): "
                 "rename it, or move it out and give it to --unknown"
             )
-        photos += [(path, classes.index(_class_name(home))) for path in find_photos(home)]
+        photos += [(path, classes.index(_class_name(home))) for path in _class_photos(home)]
     if not photos:
         raise InputError(f"{folder} holds no photos: add JPEG or PNG files to its class folders")
     return distinct_photos(classes, photos, report)
@@ -214,6 +214,17 @@ def class_folders(folder: Path) -> list[Path]:
     ]:
         _log.warning("Photos outside the class folders are left out: %s.", listed(loose))
     return folders
+
+
+def _class_photos(home: Path) -> list[Path]:
+    """Without those in a subfolder whose name says that they may show something else."""
+    photos = find_photos(home)
+    folders = {path.parent for path in photos}
+    doubtful = {each for each in folders if any(map(is_reserved, each.relative_to(home).parts))}
+    if doubtful:
+        names = listed(sorted(map(str, doubtful)))
+        _log.warning("These folders are left out, because their names say no class: %s.", names)
+    return [path for path in photos if path.parent not in doubtful]
 
 
 def _refuse_splits(folder: Path, homes: list[Path]) -> None:

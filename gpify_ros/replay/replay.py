@@ -147,18 +147,14 @@ def describe(figures: Figures) -> Iterator[str]:
 
 
 def _next_step(figures: Figures, locked: dict[str, float]) -> str:
-    scores, longest = (
-        figures.labels,
-        Reason[max(locked, key=locked.__getitem__, default="open").upper()],
-    )
+    scores = figures.labels
     if scores and scores.wrong_accepts:
         return "look at the report's worst accepted frames, and train with photos like them"
-    if (
-        longest in WAYS_OUT
-        and longest != Reason.LABEL_NOT_ALLOWED
-        and "open" not in figures.gate_seconds
-    ):
-        return f"the gate never opened, mostly because of {longest.name}: {WAYS_OUT[longest]}"
+    faults = [reason for name in locked if (reason := Reason[name.upper()]) in WAYS_OUT]
+    if faults and "open" not in figures.gate_seconds:
+        return f"find out why the gate never opened. {faults[0].name}: {WAYS_OUT[faults[0]]}"
+    if not figures.accepted:
+        return "check the model and the topic, or train with frames from this camera"
     if scores is None:
         return "give --labels to find out whether the accepted frames are right"
     if scores.needless_stops or scores.risk is None:
@@ -167,7 +163,7 @@ def _next_step(figures: Figures, locked: dict[str, float]) -> str:
 
 
 def _against_labels(scores: Scores) -> Iterator[str]:
-    yield f"Labelled frames: {scores.labelled_frames}."
+    yield f"Labelled frames: {scores.labelled_frames}. Brackets above hold a 95% interval."
     yield f"The gate was open on a wrong label for {scores.wrongly_open_seconds:.1f} s."
     if scores.open_share is not None:
         yield f"It was open for {scores.open_share:.0%} of the time that showed an allowed class."
@@ -193,13 +189,13 @@ def replay_bags(
     *,
     topic: str | None = None,
     labels: Path | None = None,
-    settings: Path | None = None,
+    settings: Sequence[Path] = (),
     latency: float = 0.0,
     device: str = "auto",
     report: ProgressCallback = lambda stage, share: None,
 ) -> Summary:
     stored, recordings = read_model(model_folder), find_recordings(bags)
-    classifier, gate = read_settings(settings)
+    classifier, gate = read_settings(*settings)
     classes = stored.manifest.classes
     rows = share_out(with_classes(read_label_file(labels), classes) if labels else [], recordings)
     names = _result_names(recordings)
@@ -209,6 +205,8 @@ def replay_bags(
         _log.warning("allowed_labels has %s, which the model lacks.", strays)
     model = Model(stored, device, fast=True, bulk=True)
     model.set_threshold(classifier.threshold or None)
+    if model.threshold < (own := stored.manifest.threshold):
+        _log.warning("The settings lower the threshold from %.3f to %.3f.", own, model.threshold)
 
     with folder.staged() as staged:
         with csv_rows(staged / FRAMES) as write_row:

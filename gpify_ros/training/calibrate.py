@@ -1,6 +1,7 @@
 """Resets a frozen model's threshold from photos that it was not trained on."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -64,7 +65,7 @@ def calibrate_model(
         raise InputError(f"that would lose the threshold of {folder}: choose another output folder")
     replaces = check_destination(output)
     # Known photos cannot show how many unknown things a lower threshold would let in.
-    floor = 0.0 if goal.unknown_share else manifest.threshold
+    floor = 0.0 if unknown and goal.unknown_share else manifest.threshold
     if floor > 1:
         raise InputError(
             f"{folder} accepts nothing, and only photos of unknown things can justify a lower "
@@ -156,8 +157,11 @@ def _blame(
         yield (
             f"The model takes {listed(pairs)}. It is surest of "
             f"{listed([str(scenes.paths[i]) for i in mistakes])}. Check those photos' labels, and "
-            "train with more like them"
+            "train with more like them, giving unknown things to --unknown"
         )
+    if mistakes and evidence.lowest_supported_risk < 0.5:
+        supported = math.ceil(100 * evidence.lowest_supported_risk) / 100
+        yield f"These photos would support --max-risk {supported:g}"
     shy = [
         f"{classes[label]} ({(~passing[own]).sum()} of {own.sum()})"
         for label in np.unique(scenes.labels[known])
@@ -172,5 +176,5 @@ def _blame(
         yield (
             f"There are {known.sum()} known scenes ({have}) and {(~known).sum()} unknown ones, and "
             f"it takes at least {needed} known scenes{unknown}. Add other objects and places: "
-            "a subfolder, a stretch of a bag or a run of similar photos counts as one scene"
+            "a subfolder, a stretch of a bag or a run of video frames counts as one scene"
         )

@@ -1,17 +1,21 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
+import torch
 from PIL import Image
 from programs import contents, gpify
 from skimage import data
 
 from gpify_ros import InputError
+from gpify_ros.confidence.examples import FeatureBank
 from gpify_ros.data.dataset import photo_name, scan_known
 from gpify_ros.demo import BORDER, GROUND
+from gpify_ros.model.scenes import scene_numbers
 from gpify_ros.model.store import read_model, write_model
 from gpify_ros.training.calibrate import calibrate_model
 
@@ -68,11 +72,29 @@ def test_training_does_not_replace_a_calibrated_model(calibrated, few_photos):
 
 
 def test_without_unknowns_it_never_lowers_the_threshold_and_says_what_it_covers(
-    ground_folder, scenes, tmp_path
+    folder_copy, calibrated, scenes, tmp_path
 ):
-    done = gpify("calibrate", ground_folder, scenes / "known", "-o", tmp_path, "--max-risk", 0.3)
+    stored, higher = read_model(folder_copy), 0.96875
+    assert read_model(calibrated[0]).manifest.threshold < higher, "These photos allow a lower one."
+    write_model(folder_copy, stored.manifest.model_copy(update={"threshold": higher}), stored.parts)
+    done = gpify(
+        "calibrate", folder_copy, scenes / "known", "-o", tmp_path / "m", "--max-risk", 0.4
+    )
     assert "known classes only" in done.stdout
-    assert read_model(tmp_path).manifest.threshold >= read_model(ground_folder).manifest.threshold
+    assert higher <= read_model(tmp_path / "m").manifest.threshold <= 1
+
+
+def test_the_order_of_the_files_shows_a_video_that_moves_fast():
+    """Frames of a scene differ as much as training photos do, and scenes differ more."""
+    random = torch.Generator().manual_seed(0)
+    trained = 1 + 0.1 * torch.randn(50, 64, generator=random)
+    bank = FeatureBank(trained, trained, torch.zeros(50), trained[0])
+    places = 1 + 0.3 * torch.randn(8, 1, 64, generator=random)
+    frames = (places + 0.1 * torch.randn(8, 10, 64, generator=random)).flatten(0, 1)
+    given = [Path(f"known/grass/{n}.png") for n in range(80)], [Path("known")], np.zeros(80)
+    assert len(set(scene_numbers(*given, frames, bank))) <= 8
+    unrelated = 1 + 0.3 * torch.randn(80, 64, generator=random)
+    assert len(set(scene_numbers(*given, unrelated, bank))) == 80
 
 
 def test_frames_of_a_few_scenes_give_no_guarantee_and_no_model(ground_folder, site, tmp_path):
@@ -87,8 +109,9 @@ def test_frames_of_a_few_scenes_give_no_guarantee_and_no_model(ground_folder, si
     [
         lambda n: f"run{n // 5}/{n}.png",
         lambda n: photo_name("bag", 1000 * n + 60_000 * (n // 5), "a"),
+        lambda n: f"run{n // 5}_{n:04}.png",
     ],
-    ids=["subfolders", "extracted"],
+    ids=["subfolders", "extracted", "numbered"],
 )
 def test_names_show_scenes_that_pixels_do_not(ground_folder, scenes, tmp_path, name):
     for number in range(10):

@@ -88,7 +88,7 @@ def test_latency_drops_frames_and_the_settings_file_reaches_node_and_gate(
         " unlock_after: 1, timeout: 1}}"
     )
     summary = replay_bags(
-        ground_folder, [run[1] / "=drive"], tmp_path, latency=0.25, settings=settings
+        ground_folder, [run[1] / "=drive"], tmp_path, latency=0.25, settings=[settings]
     )
     rows = table(tmp_path / "frames.csv")
     assert (summary.threshold, len(rows), summary.frames - summary.dropped) == (0.5, 72, 30)

@@ -125,7 +125,18 @@ def test_a_decompression_bomb_is_refused_under_a_memory_cap(few_photos, side):
     assert "limit of" in problem
 
 
-@pytest.mark.parametrize("name", ["unknown", "Unknown", "_unknown", "UNKNOWNS", "unknown objects"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "unknown",
+        "Unknown",
+        "_unknown",
+        "UNKNOWNS",
+        "unknown objects",
+        "unknown-metal",
+        "GroundUnknown",
+    ],
+)
 def test_a_folder_of_unknown_things_is_no_class(few_photos, name):
     (few_photos / "gravel").rename(few_photos / name)
     assert scan_dataset(few_photos, quiet).classes == ("brick", "grass")
@@ -147,3 +158,9 @@ def test_a_folder_of_untagged_frames_is_neither_a_class_nor_unknown(few_photos, 
 )
 def test_real_classes_keep_their_names(name):
     assert not is_reserved(name)
+
+
+def test_untagged_frames_inside_a_class_are_left_out(few_photos, caplog):
+    (few_photos / "gravel").rename(few_photos / "grass/unlabeled")
+    assert scan_dataset(few_photos, quiet).photos_per_class == (6, 6)
+    assert "grass/unlabeled" in caplog.text

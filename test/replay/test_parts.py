@@ -103,7 +103,7 @@ def test_a_scripted_drive_scores_as_worked_out_by_hand():
 
 
 def test_the_shipped_settings_are_the_defaults_and_a_nodes_own_section_wins(tmp_path):
-    assert read_settings(SOURCE / "config/gpify.yaml") == read_settings(None)
+    assert read_settings(SOURCE / "config/gpify.yaml") == read_settings()
     (path := tmp_path / "robot.yaml").write_text(
         "/**: {ros__parameters: {timeout: 1, max_rate: 5}}\n"
         "front: {gpify_gate: {ros__parameters: {timeout: 2, use_receipt_time: yes}}}\n"

@@ -35,7 +35,7 @@ def test_replay_says_what_the_live_node_and_gate_said(rig, ground_folder, drive,
     bag = record(
         tmp_path / "run", [step.frame for step in drive], times=[s + 10**7 for s in stamps]
     )
-    replay_bags(ground_folder, [bag], tmp_path / "out", settings=settings)
+    replay_bags(ground_folder, [bag], tmp_path / "out", settings=[settings])
     with Reader(tmp_path / "out/run.replay") as reader:
         verdicts, states = (
             [
