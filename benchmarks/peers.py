@@ -13,7 +13,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import safetensors.torch
 import torch
 
 from gpify_ros import Model
@@ -33,6 +32,7 @@ from gpify_ros.evaluation.metrics import (
 )
 from gpify_ros.images.photos import find_photos, read_photo
 from gpify_ros.model.model import predict_photos
+from gpify_ros.model.scenes import stored_bank
 from gpify_ros.model.store import read_model
 from gpify_ros.parallel import ProgressCallback
 from gpify_ros.reports import Estimate, percent
@@ -126,7 +126,7 @@ def run(setting: Setting, task: Path, work: Path, seed: int, report: ProgressCal
     features = torch.cat([batch for _, batch in batches])
     z = features[:, -model.manifest.feature_widths[-1] :]
 
-    head, bank = peer_bank(FeatureBank(**safetensors.torch.load(stored.parts["bank"])))
+    head, bank = peer_bank(stored_bank(stored))
     quick = not setting.paper_flow
     board = ScoreTable(bank, None, quick=quick, seed=0, device=model.device, report=report)
     assert board.default is not None

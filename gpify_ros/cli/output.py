@@ -2,7 +2,6 @@
 
 import json
 import logging
-import math
 import os
 import re
 import sys
@@ -116,7 +115,7 @@ def _promise(manifest: "Manifest") -> list[str]:
     max_risk, share = f"{100 * evidence.goal.max_risk:g}%", evidence.goal.unknown_share
     accuracy = f"Accuracy: {evidence.accuracy:.1%} on {evidence.photos} held-out photos."
     if evidence.risk is None:
-        supported = math.ceil(100 * evidence.lowest_supported_risk) / 100
+        supported = evidence.supported_max_risk
         other_way = f", or give --max-risk {supported:g}" if supported < COIN_TOSS else ""
         return [
             accuracy,

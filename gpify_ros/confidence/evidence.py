@@ -1,5 +1,6 @@
 """What a threshold aims at and rests on. It needs no torch, so that a manifest reads quickly."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -67,6 +68,11 @@ class Evidence:
     """The share of known photos whose `Pr` is 0, as when the paper's flow has collapsed."""
     known_unfamiliar: float = 0.0
     """The share of known photos whose `Pr` is under 0.5."""
+
+    @property
+    def supported_max_risk(self) -> float:
+        """`lowest_supported_risk`, rounded up to a whole percent."""
+        return math.ceil(100 * self.lowest_supported_risk) / 100
 
     def with_pr(self, pr: Sequence[float]) -> "Evidence":
         """Add what the `Pr` of the known photos shows."""

@@ -26,6 +26,7 @@ from gpify_ros.images.preprocessing import contrast, crop_frame, resize_square
 from gpify_ros.model.backbone import Backbone
 from gpify_ros.model.bim import AttackState, Budget, bim
 from gpify_ros.model.model import Model
+from gpify_ros.model.scenes import stored_bank
 from gpify_ros.model.store import read_model
 from gpify_ros.parallel import ProgressCallback, threaded_map, tracked
 from gpify_ros.reports import ReportFolder, render, thumbnail, write_csv
@@ -191,7 +192,7 @@ def attack_model(
     files = ReportFolder(output, "attack", [TABLE])
     eval_set = load_eval_set(known, [], stored.manifest.classes, report, stored.trained_on)
     model = Model(stored, device, fast=True, bulk=True)
-    board = ScoreTable.of(stored, model, quick=not paper_flow, report=report)
+    board = ScoreTable.of(model, stored_bank(stored), quick=not paper_flow, report=report)
     random = np.random.default_rng(0)
     chosen = random.permutation(len(eval_set.paths))[:max_photos]
     attacker = Attacker(model.backbone, model.scorer, model.device)

@@ -19,8 +19,6 @@ from gpify_ros.confidence.paper_recipe import fit_flow
 from gpify_ros.confidence.recipe import GPify
 from gpify_ros.confidence.scorer import Scorer, gpify, share_no_likelier
 from gpify_ros.model.model import Model
-from gpify_ros.model.scenes import stored_bank
-from gpify_ros.model.store import StoredModel
 from gpify_ros.parallel import ProgressCallback
 
 NEIGHBOUR = 10
@@ -136,12 +134,9 @@ class ScoreTable:
 
     @staticmethod
     def of(
-        stored: StoredModel, model: Model, *, quick: bool, report: ProgressCallback
+        model: Model, bank: FeatureBank, *, quick: bool, report: ProgressCallback
     ) -> "ScoreTable":
-        bank, seed = (
-            stored_bank(stored),
-            stored.manifest.seed,
-        )
+        seed = model.manifest.seed
         return ScoreTable(
             bank, model.scorer, quick=quick, seed=seed, device=model.device, report=report
         )

@@ -295,10 +295,10 @@ def evaluate_model(
     check_outside(output, known)
     files = ReportFolder(output, "evaluation", [SCORES, PHOTOS])
     eval_set = load_eval_set(known, unknown, manifest.classes, report, stored.trained_on)
-    model = Model(stored, device, fast=True, bulk=True)
-    score_table = ScoreTable.of(stored, model, quick=quick, report=report)
+    model, bank = Model(stored, device, fast=True, bulk=True), stored_bank(stored)
+    score_table = ScoreTable.of(model, bank, quick=quick, report=report)
     predictions = predict_eval_set(model, score_table, eval_set, report)
-    roots, bank = [known, *unknown], stored_bank(stored)
+    roots = [known, *unknown]
     scenes = scene_numbers(eval_set.paths, roots, eval_set.labels, predictions.final_features, bank)
     summary = summarise(predictions, scenes, model, goal.unknown_share, files.format)
     with files.staged() as staged:

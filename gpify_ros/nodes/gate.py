@@ -32,6 +32,7 @@ class GateNode(Node):
         self._settings = Parameters(self, GateSettings, self._begin)
         self._locked = self.create_publisher(Bool, "gate/locked", 1)
         self._states = self.create_publisher(GateState, "gate/state", 1)
+        self._verdicts_topic = self.resolve_topic_name(VERDICTS)
         self._heartbeat: Any = None
         self._classes: list[str] = []
         self._frame_id = ""
@@ -73,7 +74,7 @@ class GateNode(Node):
         self._publish(state, moment.ros)
 
     def _listed(self) -> int:
-        return int(self.count_publishers(self.resolve_topic_name(VERDICTS)))
+        return int(self.count_publishers(self._verdicts_topic))
 
     def _in_conflict(self) -> bool:
         """A killed classifier stays listed for a while, so its successor alone is no conflict."""

@@ -1,7 +1,7 @@
 """One trained backbone's results in the paper's experiments, and the photos that they use."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -76,7 +76,7 @@ def draw_split(folder: Path, sizes: Sizes, seed: int, report: ProgressCallback) 
     parts = [found.only(chosen) for chosen in (trains, flow, test)]
     if 0 in parts[0].photos_per_class[:count] or is_known.all():
         raise InputError(f"{folder} has class folders with no photos: remove them")
-    named = (Dataset(tuple(known), part.paths, part.labels, part.digests) for part in parts)
+    named = (replace(part, classes=tuple(known)) for part in parts)
     return Split(*named, unknown=found.only(~is_known))  # type: ignore[misc]
 
 

@@ -1,7 +1,6 @@
 """Resets a frozen model's threshold from photos that it was not trained on."""
 
 import logging
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -146,7 +145,8 @@ def _blame(
     passing = confidences >= max(floor, lowest_threshold(len(classes)))
     needed = round(_SCENES_PER_RISK / goal.max_risk)
     needed_unknown = round(needed * goal.unknown_share / (1 - goal.unknown_share) * 1.3)
-    mistakes = [i for i in np.argsort(-confidences) if passing[i] and not scenes.right[i]]
+    mistaken = passing & ~scenes.right
+    mistakes = [i for i in np.argsort(-confidences) if mistaken[i]]
     if mistakes:
         taken = Counter(
             f"{classes[scenes.labels[i]] if known[i] else 'unknown things'} for "
@@ -160,8 +160,7 @@ def _blame(
             "train with more like them, giving unknown things to --unknown"
         )
     if mistakes and evidence.lowest_supported_risk < 0.5:
-        supported = math.ceil(100 * evidence.lowest_supported_risk) / 100
-        yield f"These photos would support --max-risk {supported:g}"
+        yield f"These photos would support --max-risk {evidence.supported_max_risk:g}"
     shy = [
         f"{classes[label]} ({(~passing[own]).sum()} of {own.sum()})"
         for label in np.unique(scenes.labels[known])
